@@ -1,0 +1,132 @@
+package sandbox
+
+import (
+	"errors"
+	"io"
+	"time"
+)
+
+// DefaultStateDir holds what outlives a run: CRIU, images, caches and saved snapshots.
+const DefaultStateDir = "/var/lib/lfbatch"
+
+// Options configures an Engine.
+type Options struct {
+	// StateDir defaults to DefaultStateDir.
+	StateDir string
+}
+
+// Info describes the machine that an Engine runs on.
+type Info struct {
+	Kernel, CRIU string
+	// Cgroup is "v1" or "v2": the hierarchy that holds the memory controller.
+	Cgroup string
+}
+
+// Base describes a container before it starts. Host paths are absolute.
+type Base struct {
+	// Image is "host", "dir:DIR", "oci:DIR", "docker-archive:FILE" or a registry reference.
+	Image string
+	// Files are copied in before Setup. Mounts are bound read-only.
+	Files, Mounts []Path
+	// Setup commands prepare the files once, with the host's network. Their result is cached by content.
+	Setup [][]string
+	// Command is the main process: nil for the image's own, empty for none.
+	Command []string
+	// Env (KEY=VALUE) adds to the image's environment. Workdir and User replace the image's when set.
+	Env           []string
+	Workdir, User string
+	// HostNetwork shares the host's network in place of a private loopback.
+	HostNetwork bool
+	// Hook is the path of a unix socket on which the workload hears of snapshots and restores.
+	Hook string
+	// CopyRestore makes every fork a stock CRIU restore, which copies all memory.
+	CopyRestore bool
+}
+
+// Path pairs a place on the host with a place in the container.
+type Path struct{ Host, Container string }
+
+// Streams receive output. Writes come from the engine's goroutines, one at a time for each writer, and must not
+// block for long. A nil writer discards; errors are ignored, since the workload must never stall on its output.
+type Streams struct{ Stdout, Stderr io.Writer }
+
+// Launch holds what differs between containers of one lineage.
+type Launch struct {
+	// Identity is what the container reads in /.lfbatch/node.json.
+	Identity []byte
+	// Seed is sent to the hook after a restore.
+	Seed uint32
+	// Env (KEY=VALUE) adds to the main process's environment. Only Start uses it.
+	Env []string
+	// Main receives the main process's output.
+	Main Streams
+	// Background receives the output of daemons that finished commands left behind.
+	Background Streams
+	// Adopt receives, by Process.ID, the output of commands that were running when the snapshot was taken.
+	Adopt map[int]Streams
+}
+
+// Command is a process to start in a container.
+type Command struct {
+	// Argv[0] is looked up in the container's PATH.
+	Argv []string
+	// Env (KEY=VALUE) adds to the container's environment. Workdir and User replace the container's when set.
+	Env           []string
+	Workdir, User string
+	// Stdin is all that the process can read from its standard input.
+	Stdin []byte
+	Streams
+}
+
+// Usage is what a container holds now. A nil field could not be measured on this machine.
+type Usage struct {
+	// Memory is the cgroup's charge, kernel memory included. Memory files are charged to no container.
+	Memory int64
+	// Peak is the highest Memory so far. Kernel is the kernel's part of Memory.
+	Peak, Kernel *int64
+	// Anon is the container's own pages.
+	Anon int64
+	CPU  time.Duration
+}
+
+// Footprint is the part of a container's usage that is too slow to sample often.
+type Footprint struct {
+	// Shared is the bytes of memory files that its processes have mapped in.
+	Shared int64
+	// Disk is the size of its writable layer.
+	Disk int64
+}
+
+// SnapshotStats is what a snapshot cost.
+type SnapshotStats struct {
+	// Pause is the longest time for which the source was stopped. Elapsed runs until the snapshot could be forked.
+	Pause, Elapsed time.Duration
+	// Pages is the number of pages that it had to write. Bytes is the memory that it adds.
+	Pages, Bytes int64
+	// Rebased says that a delta was merged with its base into new pages.
+	Rebased bool
+}
+
+// Finding is one line of Doctor's report.
+type Finding struct {
+	Name   string `json:"name"`
+	OK     bool   `json:"ok"`
+	Detail string `json:"detail"`
+	// Remedy is set when something is missing. With OK, the finding is a limit that most jobs never meet.
+	Remedy string `json:"remedy,omitempty"`
+}
+
+// Freed is one thing that GC removed.
+type Freed struct {
+	Kind  string `json:"kind"`
+	Name  string `json:"name"`
+	Bytes int64  `json:"bytes"`
+}
+
+var (
+	// ErrWorkload marks an error that the workload caused, such as a failing setup command, a hook that does not
+	// answer or a resource that cannot be forked. Any other error is a fault of the machine or of lfbatch.
+	ErrWorkload = errors.New("caused by the workload")
+	// ErrOutOfMemory marks the end of a container in which the kernel killed a process for lack of memory.
+	ErrOutOfMemory = errors.New("out of memory")
+)
