@@ -1,0 +1,94 @@
+// Command lfbatch runs batch jobs whose branches are forks of a running container.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/lfbatch/lfbatch/sandbox"
+)
+
+// commands lists the command line's verbs. Each has a method Run that returns an error and takes, in any order,
+// whichever it needs of context.Context and *globals.
+type commands struct {
+	// Running a job.
+
+	// Writing a job.
+
+	// Reading a run.
+
+	// Looking after the machine.
+}
+
+// globals are the flags that every command takes.
+type globals struct {
+	StateDir string           `help:"Folder for what outlives a run: CRIU, images, caches." env:"LFBATCH_STATE_DIR" default:"${state_dir}" type:"path" placeholder:"DIR"`
+	Version  kong.VersionFlag `help:"Print the version and exit."`
+}
+
+// version is set for releases, with -ldflags "-X main.version=...".
+var version string
+
+func main() {
+	os.Exit(execute(os.Args[1:]))
+}
+
+func execute(args []string) int {
+	var cli struct {
+		Globals  globals  `embed:""`
+		Commands commands `embed:""`
+	}
+	parser := kong.Must(&cli,
+		kong.Name("lfbatch"),
+		kong.Description("Run batch jobs whose branches are forks of a running container."),
+		kong.Vars{"version": "lfbatch " + buildVersion(), "state_dir": sandbox.DefaultStateDir},
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+	)
+	command, err := parser.Parse(args)
+	if err != nil {
+		return usageFailure(err, len(args) == 0)
+	}
+
+	// Signals stay caught until the end: a second Ctrl-C must not cut the clean-up short.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	command.BindTo(ctx, (*context.Context)(nil))
+	return conclude(ctx, command.Run(&cli.Globals))
+}
+
+func usageFailure(err error, bare bool) int {
+	var parse *kong.ParseError
+	if !errors.As(err, &parse) || parse.Context == nil {
+		fmt.Fprintln(os.Stderr, "lfbatch:", err)
+		return exitUsage
+	}
+	if bare {
+		parse.Context.Stdout = os.Stderr
+		_ = parse.Context.PrintUsage(false) // there is nowhere left to report a failure to print
+		return exitUsage
+	}
+	name := "lfbatch"
+	if selected := parse.Context.Selected(); selected != nil {
+		name = selected.FullPath()
+	}
+	fmt.Fprintf(os.Stderr, "lfbatch: %v\nRun \"%s --help\" for usage.\n", err, name)
+	return exitUsage
+}
+
+// buildVersion is the release's version, or else the one that the go command recorded.
+func buildVersion() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
