@@ -1,0 +1,141 @@
+// Package journal holds the records of a run and the folder that they live in.
+//
+// A run folder has run.json (what ran, and where), job.yaml, and journal.jsonl, to which the runner appends one
+// Record a line as things happen. Nothing is rewritten, so a run that is killed loses at most its last line, and
+// every table, plot and page can be rebuilt. The journal is the only link from the runner to the reports.
+package journal
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// Format is the version of the run folder that this package writes, and the newest that it reads.
+// New fields and new kinds of record do not change it: a reader passes over what it does not know.
+const Format = 1
+
+var (
+	// ErrNotARun marks a folder that holds no run.
+	ErrNotARun = errors.New("not a run folder")
+	// ErrNewerFormat marks a run that a later lfbatch wrote.
+	ErrNewerFormat = errors.New("newer run format")
+	// ErrDamaged marks a run whose files cannot be understood.
+	ErrDamaged = errors.New("damaged run")
+	// ErrOccupied marks a folder in which a new run would overwrite something.
+	ErrOccupied = errors.New("folder is taken")
+)
+
+// Meta is run.json.
+type Meta struct {
+	// Format is set by Create.
+	Format      int    `json:"format"`
+	ID          string `json:"run_id"`
+	Name        string `json:"name"`
+	Description string `json:"description,omitempty"`
+	// JobHash covers the job and its --set values, which Set lists.
+	JobHash string            `json:"job_hash"`
+	Set     map[string]string `json:"set,omitempty"`
+	// Images holds the digest of each prepared image: see Writer.AddImage.
+	Images    []string  `json:"image_digests,omitempty"`
+	StartedAt time.Time `json:"started_at"`
+	// Commit is the git commit of the job's folder, if it has one. Dirty says that it had uncommitted changes.
+	Commit string `json:"git_commit,omitempty"`
+	Dirty  bool   `json:"git_dirty,omitempty"`
+	// Version is lfbatch's own.
+	Version string `json:"lfbatch_version"`
+	Machine
+	Plots  []Plot  `json:"plots,omitempty"`
+	Checks []Check `json:"checks,omitempty"`
+}
+
+// Machine is what a run ran on.
+type Machine struct {
+	Host   string `json:"host"`
+	Kernel string `json:"kernel"`
+	CRIU   string `json:"criu_version"`
+	Cgroup string `json:"cgroup,omitempty"`
+	Arch   string `json:"arch,omitempty"`
+	// CPU is the processor's model name.
+	CPU  string `json:"cpu,omitempty"`
+	CPUs int    `json:"cpus,omitempty"`
+}
+
+// Where keeps the rows in which each named column has one of the listed values.
+type Where map[string][]string
+
+// Plot is an entry of the job's plots. An empty field takes its default.
+type Plot struct {
+	Name  string `json:"name"`
+	Title string `json:"title,omitempty"`
+	// Kind is line, scatter, bar or box. Table is nodes, steps or samples.
+	Kind  string   `json:"kind"`
+	Table string   `json:"table,omitempty"`
+	Where Where    `json:"where,omitempty"`
+	X     string   `json:"x,omitempty"`
+	Y     string   `json:"y"`
+	By    []string `json:"by,omitempty"`
+	Stat  string   `json:"stat,omitempty"`
+	LogX  bool     `json:"log_x,omitempty"`
+	LogY  bool     `json:"log_y,omitempty"`
+}
+
+// Check is an entry of the job's checks: a bound, a watched column, or both.
+type Check struct {
+	Name   string `json:"name,omitempty"`
+	Table  string `json:"table,omitempty"`
+	Where  Where  `json:"where,omitempty"`
+	Column string `json:"column"`
+	Stat   string `json:"stat,omitempty"`
+	// Min and Max are in bytes for a size and in milliseconds for a duration.
+	Min *float64 `json:"min,omitempty"`
+	Max *float64 `json:"max,omitempty"`
+	// Better is "lower" or "higher" for a watched column. Threshold is a fraction: 0.1 for 10%.
+	Better    string  `json:"better,omitempty"`
+	Threshold float64 `json:"threshold,omitempty"`
+}
+
+// ReadMeta reads a run folder's run.json.
+func ReadMeta(dir string) (Meta, error) {
+	path := filepath.Join(dir, metaFile)
+	data, err := os.ReadFile(path)
+	if info, statErr := os.Stat(dir); errors.Is(err, fs.ErrNotExist) || statErr == nil && !info.IsDir() {
+		return Meta{}, fmt.Errorf("%s: %w: it has no %s; name the folder that `lfbatch run` printed", dir, ErrNotARun, metaFile)
+	}
+	if err != nil {
+		return Meta{}, err
+	}
+	// The version is read by itself, since a newer format may give other fields another type.
+	var version struct{ Format int }
+	if err := json.Unmarshal(data, &version); err != nil {
+		return Meta{}, fmt.Errorf("%s: %w: %w", path, ErrDamaged, err)
+	}
+	if version.Format < 1 {
+		return Meta{}, fmt.Errorf("%s: %w: lfbatch did not write its %s", dir, ErrNotARun, metaFile)
+	}
+	if version.Format > Format {
+		return Meta{}, fmt.Errorf("%s: %w: it has format version %d, and this lfbatch reads up to version %d; upgrade lfbatch",
+			dir, ErrNewerFormat, version.Format, Format)
+	}
+	var meta Meta
+	if err := json.Unmarshal(data, &meta); err != nil {
+		return Meta{}, fmt.Errorf("%s: %w: %w", path, ErrDamaged, err)
+	}
+	return meta, nil
+}
+
+func writeMeta(dir string, meta Meta) error {
+	data, err := json.MarshalIndent(meta, "", "  ")
+	if err != nil {
+		return fmt.Errorf("encode %s: %w", metaFile, err)
+	}
+	path := filepath.Join(dir, metaFile)
+	if err := os.WriteFile(path+".tmp", append(data, '\n'), fileMode); err != nil {
+		return err
+	}
+	return os.Rename(path+".tmp", path)
+}

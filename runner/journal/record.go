@@ -1,0 +1,215 @@
+package journal
+
+import "time"
+
+// Record is a line of the journal: a *Start, *Step, *Sample, *End, *Snapshot, *Selection, *Proposal, *Best, *Saved
+// or *Finish. Records name a node by its path. Its Start comes first, and the rest in any order. A nil pointer in a
+// record means "not measured".
+type Record interface{ wrap() line }
+
+// Status is how a node or a step ended.
+type Status string
+
+// The statuses. Error is a fault that is not the workload's. Only a step is RolledBack.
+const (
+	OK         Status = "ok"
+	Failed     Status = "failed"
+	Timeout    Status = "timeout"
+	OOM        Status = "oom"
+	Cancelled  Status = "cancelled"
+	Skipped    Status = "skipped"
+	Error      Status = "error"
+	RolledBack Status = "rolled_back"
+)
+
+// Param is one parameter. A map's members are separate parameters, named "opt.lr".
+type Param struct {
+	Name  string `json:"name"`
+	Value Value  `json:"value"`
+	// Inherited says that it comes from an ancestor.
+	Inherited bool `json:"inherited,omitempty"`
+}
+
+// Metrics are a node's measured values, by name.
+type Metrics map[string]Value
+
+// Start opens a node, even one that is skipped. It follows its parent's. A second Start of a node discards the
+// steps, samples and end of the first.
+type Start struct {
+	Node   string `json:"node"`
+	Parent string `json:"parent,omitempty"`
+	Group  string `json:"group"`
+	Depth  int    `json:"depth"`
+	Trial  int    `json:"trial"`
+	// GroupIndex is the group's place in its list, and Index the number that ends the node's name. They give plan order.
+	GroupIndex int    `json:"group_index,omitempty"`
+	Index      int    `json:"index"`
+	Seed       uint32 `json:"seed"`
+	// Params include the top-level matrix and the ancestors', outermost first. Of two with one name, the later counts.
+	Params []Param `json:"params,omitempty"`
+	// At is zero for a node that never ran.
+	At time.Time `json:"at,omitzero"`
+}
+
+// Step is one attempt at a step, written when it has ended.
+type Step struct {
+	Node string `json:"node"`
+	// Index counts from 0 within the phase, which is "steps", "judge" or "propose".
+	Index int    `json:"step"`
+	Name  string `json:"name,omitempty"`
+	Phase string `json:"phase"`
+	Verb  string `json:"verb"`
+	// Attempt counts from 1.
+	Attempt  int           `json:"attempt"`
+	Command  Text          `json:"command,omitempty"`
+	Status   Status        `json:"status"`
+	ExitCode *int          `json:"exit_code,omitempty"`
+	At       time.Time     `json:"at,omitzero"`
+	Duration time.Duration `json:"duration_ns"`
+	// Checkpoint is the NAME of the checkpoint that this step took. Its Snapshot record gives the step's pause_ms.
+	Checkpoint string `json:"checkpoint,omitempty"`
+	Stdout     Text   `json:"stdout,omitempty"`
+	Stderr     Text   `json:"stderr,omitempty"`
+	Truncated  bool   `json:"truncated,omitempty"`
+}
+
+// Sample is a row of the samples table: a recorded line of output, or a reading of memory and CPU.
+type Sample struct {
+	Node string `json:"node"`
+	// Elapsed runs from the node's start.
+	Elapsed time.Duration  `json:"elapsed_ns"`
+	Metrics Metrics        `json:"metrics,omitempty"`
+	Memory  *int64         `json:"memory_bytes,omitempty"`
+	CPU     *time.Duration `json:"cpu_ns,omitempty"`
+}
+
+// End closes a node. A later End of the same node replaces it.
+type End struct {
+	Node   string `json:"node"`
+	Status Status `json:"status"`
+	Error  Text   `json:"error,omitempty"`
+	// Allowed says that a failure here does not fail the run, under allow_failure. A node with a Selection needs no flag.
+	Allowed bool    `json:"allowed,omitempty"`
+	Metrics Metrics `json:"metrics,omitempty"`
+	// Stdout is the last 16 KiB that the main process printed.
+	Stdout  Text           `json:"stdout,omitempty"`
+	Restore *time.Duration `json:"restore_ns,omitempty"`
+	Steps   *time.Duration `json:"steps_ns,omitempty"`
+	CPU     *time.Duration `json:"cpu_ns,omitempty"`
+
+	Memory       *int64 `json:"memory_bytes,omitempty"`
+	MemoryPeak   *int64 `json:"memory_peak_bytes,omitempty"`
+	MemoryAnon   *int64 `json:"memory_anon_bytes,omitempty"`
+	MemoryKernel *int64 `json:"memory_kernel_bytes,omitempty"`
+	MemoryShared *int64 `json:"memory_shared_bytes,omitempty"`
+	MemoryTotal  *int64 `json:"memory_total_bytes,omitempty"`
+	Disk         *int64 `json:"disk_bytes,omitempty"`
+}
+
+// Snapshot is what a snapshot cost, written once it is ready or has failed, which may be after the node's End.
+type Snapshot struct {
+	Node string `json:"node"`
+	// Checkpoint is the NAME in NODE@NAME, and empty for the node's own snapshot, after its last step.
+	Checkpoint string        `json:"checkpoint,omitempty"`
+	Pause      time.Duration `json:"pause_ns"`
+	Elapsed    time.Duration `json:"elapsed_ns"`
+	Pages      int64         `json:"pages"`
+	Bytes      int64         `json:"bytes"`
+	Rebased    bool          `json:"rebased,omitempty"`
+	// Error says why it failed. The figures then mean nothing.
+	Error Text `json:"error,omitempty"`
+}
+
+// Selection says whether select chose a node. A later Selection of the same node replaces it.
+type Selection struct {
+	Node     string `json:"node"`
+	Selected bool   `json:"selected"`
+	// Metric is the score's name, and Better is "lower" or "higher". Both are empty in a race.
+	Metric string `json:"metric,omitempty"`
+	Better string `json:"better,omitempty"`
+}
+
+// Proposal is the outcome of one expansion of Node by a group's propose step.
+type Proposal struct {
+	Node  string `json:"node"`
+	Group string `json:"group"`
+	// Round counts this node's expansions from 0.
+	Round int `json:"round"`
+	// Lines are the accepted JSON objects, as printed. None, without an Error, is a dead end.
+	Lines []Text `json:"lines,omitempty"`
+	Error Text   `json:"error,omitempty"`
+}
+
+// Best names the final choice of the tree that holds Node. A later Best in the same tree replaces it.
+type Best struct {
+	Node string `json:"node"`
+	// Reason says why a search stopped, such as "goal reached".
+	Reason string `json:"reason,omitempty"`
+}
+
+// Saved says that a snapshot outlives the run, under ID in the state folder.
+type Saved struct {
+	Node       string `json:"node"`
+	Checkpoint string `json:"checkpoint,omitempty"`
+	ID         string `json:"id"`
+}
+
+// Finish is a run's last record. A journal without one was cut off, or is still being written.
+type Finish struct {
+	// Status is OK, Failed (a node failed), Error (a fault) or Cancelled (interrupted). Checks have no part in it.
+	Status Status    `json:"status"`
+	Error  Text      `json:"error,omitempty"`
+	At     time.Time `json:"at"`
+}
+
+// line is a record on disk: an object whose one key is the record's kind.
+type line struct {
+	Start     *Start     `json:"start,omitempty"`
+	Step      *Step      `json:"step,omitempty"`
+	Sample    *Sample    `json:"sample,omitempty"`
+	End       *End       `json:"end,omitempty"`
+	Snapshot  *Snapshot  `json:"snapshot,omitempty"`
+	Selection *Selection `json:"selection,omitempty"`
+	Proposal  *Proposal  `json:"proposal,omitempty"`
+	Best      *Best      `json:"best,omitempty"`
+	Saved     *Saved     `json:"saved,omitempty"`
+	Finish    *Finish    `json:"finish,omitempty"`
+}
+
+func (r *Start) wrap() line     { return line{Start: r} }
+func (r *Step) wrap() line      { return line{Step: r} }
+func (r *Sample) wrap() line    { return line{Sample: r} }
+func (r *End) wrap() line       { return line{End: r} }
+func (r *Snapshot) wrap() line  { return line{Snapshot: r} }
+func (r *Selection) wrap() line { return line{Selection: r} }
+func (r *Proposal) wrap() line  { return line{Proposal: r} }
+func (r *Best) wrap() line      { return line{Best: r} }
+func (r *Saved) wrap() line     { return line{Saved: r} }
+func (r *Finish) wrap() line    { return line{Finish: r} }
+
+// unwrap returns nil for a kind of record that this version does not know.
+func (l line) unwrap() Record {
+	switch {
+	case l.Start != nil:
+		return l.Start
+	case l.Step != nil:
+		return l.Step
+	case l.Sample != nil:
+		return l.Sample
+	case l.End != nil:
+		return l.End
+	case l.Snapshot != nil:
+		return l.Snapshot
+	case l.Selection != nil:
+		return l.Selection
+	case l.Proposal != nil:
+		return l.Proposal
+	case l.Best != nil:
+		return l.Best
+	case l.Saved != nil:
+		return l.Saved
+	case l.Finish != nil:
+		return l.Finish
+	}
+	return nil
+}

@@ -1,0 +1,125 @@
+package journal
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+)
+
+// Writer writes one run. It is safe for concurrent use.
+type Writer struct {
+	dir  string
+	made []string
+
+	mu   sync.Mutex
+	meta Meta
+	file *os.File
+	err  error
+}
+
+// Create starts a run in dir, which it makes if need be. job is the job file as run. It fails with ErrOccupied
+// rather than overwrite anything.
+func Create(dir string, meta Meta, job []byte) (*Writer, error) {
+	made, err := claim(dir)
+	if err != nil {
+		return nil, err
+	}
+	// O_EXCL decides between two runs that were given one folder at once.
+	file, err := os.OpenFile(filepath.Join(dir, journalFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_APPEND, fileMode)
+	if errors.Is(err, fs.ErrExist) {
+		return nil, anotherRun(dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	meta.Format = Format
+	err = errors.Join(
+		os.WriteFile(filepath.Join(dir, jobFile), job, fileMode),
+		os.Mkdir(filepath.Join(dir, logsDir), dirMode),
+		os.Mkdir(filepath.Join(dir, artifactsDir), dirMode),
+		writeMeta(dir, meta),
+	)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &Writer{dir: dir, made: made, meta: meta, file: file}, nil
+}
+
+// Append adds a record in one unbuffered write, so that it outlives a kill. After a failed write every later call
+// fails too, which keeps the torn line last.
+func (w *Writer) Append(record Record) error {
+	data, err := json.Marshal(record.wrap())
+	if err != nil {
+		return fmt.Errorf("encode a journal record: %w", err)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err == nil {
+		_, w.err = w.file.Write(append(data, '\n'))
+	}
+	return w.err
+}
+
+// AddImage notes an image's digest in run.json, unless it is there already.
+func (w *Writer) AddImage(digest string) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if slices.Contains(w.meta.Images, digest) {
+		return nil
+	}
+	w.meta.Images = append(w.meta.Images, digest)
+	return writeMeta(w.dir, w.meta)
+}
+
+// Close flushes the journal to disk. It returns the first write that failed, if any did.
+func (w *Writer) Close() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return errors.Join(w.err, w.file.Sync(), w.file.Close())
+}
+
+// Log returns a writer that appends to a node's log, and is safe for concurrent use. It holds no descriptor until
+// the first write. Its Close returns the first write that failed.
+func (w *Writer) Log(node string, stream Stream) io.WriteCloser {
+	return &logWriter{path: LogPath(w.dir, node, stream)}
+}
+
+type logWriter struct {
+	path string
+
+	mu     sync.Mutex
+	file   *os.File
+	err    error
+	closed bool
+}
+
+func (l *logWriter) Write(data []byte) (n int, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return 0, fs.ErrClosed
+	}
+	if l.file == nil && l.err == nil {
+		l.file, l.err = os.OpenFile(l.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, fileMode)
+	}
+	if l.err == nil {
+		n, l.err = l.file.Write(data)
+	}
+	return n, l.err
+}
+
+func (l *logWriter) Close() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.file != nil && !l.closed {
+		l.err = errors.Join(l.err, l.file.Close())
+	}
+	l.closed = true
+	return l.err
+}
