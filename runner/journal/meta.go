@@ -65,32 +65,28 @@ type Machine struct {
 	CPUs int    `json:"cpus,omitempty"`
 }
 
-// Where keeps the rows in which each named column has one of the listed values.
-type Where map[string][]string
-
-// Plot is an entry of the job's plots. An empty field takes its default.
+// Plot is an entry of the job's plots, with the fields of spec.Plot. An empty field takes its default.
 type Plot struct {
 	Name  string `json:"name"`
 	Title string `json:"title,omitempty"`
 	// Kind is line, scatter, bar or box. Table is nodes, steps or samples.
-	Kind  string   `json:"kind"`
-	Table string   `json:"table,omitempty"`
-	Where Where    `json:"where,omitempty"`
-	X     string   `json:"x,omitempty"`
-	Y     string   `json:"y"`
-	By    []string `json:"by,omitempty"`
-	Stat  string   `json:"stat,omitempty"`
-	LogX  bool     `json:"log_x,omitempty"`
-	LogY  bool     `json:"log_y,omitempty"`
+	Kind  string `json:"kind"`
+	Table string `json:"table,omitempty"`
+	// Where keeps the rows in which each column has this value.
+	Where map[string]string `json:"where,omitempty"`
+	X     string            `json:"x,omitempty"`
+	Y     string            `json:"y"`
+	By    string            `json:"by,omitempty"`
+	Stat  string            `json:"stat,omitempty"`
 }
 
-// Check is an entry of the job's checks: a bound, a watched column, or both.
+// Check is an entry of the job's checks, with the fields of spec.Check: a bound, a watched column, or both.
 type Check struct {
-	Name   string `json:"name,omitempty"`
-	Table  string `json:"table,omitempty"`
-	Where  Where  `json:"where,omitempty"`
-	Column string `json:"column"`
-	Stat   string `json:"stat,omitempty"`
+	Name   string            `json:"name,omitempty"`
+	Table  string            `json:"table,omitempty"`
+	Where  map[string]string `json:"where,omitempty"`
+	Column string            `json:"column"`
+	Stat   string            `json:"stat,omitempty"`
 	// Min and Max are in bytes for a size and in milliseconds for a duration.
 	Min *float64 `json:"min,omitempty"`
 	Max *float64 `json:"max,omitempty"`
