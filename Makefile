@@ -1,0 +1,40 @@
+# Each target installs what it needs. docs/install.md describes them.
+
+export CGO_ENABLED := 0
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+PACKAGES ?= ./...
+AS_ROOT := $(CURDIR)/scripts/as-root.sh
+
+.PHONY: build doctor run test lint dist bench clean
+
+build:
+	go build -o bin/lfbatch ./cmd/lfbatch
+
+doctor: build
+	"$(AS_ROOT)" bin/lfbatch doctor --fix
+
+run: doctor
+	scripts/tools.sh run
+	"$(AS_ROOT)" bin/lfbatch run jobs/speculative.yaml
+
+# Tests are compiled by the invoking user and run as root. They depend on the machine, so no result is cached.
+test:
+	scripts/tools.sh test
+	$(MAKE) --no-print-directory doctor
+	go test -count=1 -exec '"$(AS_ROOT)"' $(TESTFLAGS) $(PACKAGES)
+
+lint:
+	scripts/tools.sh lint
+	scripts/lint.sh
+
+dist:
+	scripts/dist.sh $(VERSION) $(PLATFORMS)
+
+bench: doctor
+	scripts/tools.sh bench
+	go run -exec '"$(AS_ROOT)"' ./bench $(BENCHFLAGS)
+
+clean:
+	rm -rf bin dist

@@ -1,0 +1,12 @@
+#!/bin/sh
+# Runs a command as root, with the caller's PATH and state folder.
+set -eu
+
+if [ "$(id -u)" = 0 ]; then
+	exec "$@"
+fi
+if ! command -v sudo >/dev/null; then
+	echo "$1 needs root: install sudo, or run this as root" >&2
+	exit 1
+fi
+exec sudo env PATH="$PATH" ${LFBATCH_STATE_DIR:+"LFBATCH_STATE_DIR=$LFBATCH_STATE_DIR"} "$@"

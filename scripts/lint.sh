@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Runs every linter, and fails at the end if any of them did.
+set -uo pipefail
+cd "$(dirname "$0")/.." || exit
+bin=.tools/env/bin
+failed=()
+
+check() {
+	echo "$*"
+	"$@" || failed+=("$*")
+}
+
+# Lists the files that match a pattern, whether or not they are committed yet.
+files() {
+	git ls-files --cached --others --exclude-standard -- "$@"
+}
+
+check go vet ./...
+check .tools/golangci-lint run ./...
+check $bin/ruff check --quiet .
+
+# Each folder of shipped Python is a program of its own, and their modules may share names.
+while read -r folder; do
+	check $bin/mypy --strict --no-error-summary "$folder"/*.py
+done < <(files '*.py' ':!:*testdata/*' | xargs -r dirname | sort -u)
+
+check $bin/shellcheck .ci/run scripts/*.sh
+
+mapfile -t workflows < <(files '*workflows/*.yml' '*workflows/*.yaml')
+((${#workflows[@]} == 0)) || check $bin/actionlint "${workflows[@]}"
+
+if ((${#failed[@]})); then
+	printf 'failed: %s\n' "${failed[@]}" >&2
+	exit 1
+fi

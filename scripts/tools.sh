@@ -1,0 +1,106 @@
+#!/usr/bin/env bash
+# Installs what a task needs and is missing: Debian packages on the machine, everything else in .tools/.
+# Usage: scripts/tools.sh run|test|lint|bench|image...
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# Linters are held to one release each, so that a new rule cannot fail old code.
+conda_packages=(python pyarrow-core numpy 'ruff=0.16' 'mypy=2.3' actionlint 'golangci-lint=2.12' shellcheck)
+
+die() {
+	echo "tools.sh: $*" >&2
+	exit 1
+}
+
+tools() {
+	mkdir -p .tools/
+	(cd .tools && pwd -P)
+}
+
+update_lists() {
+	[[ -z ${lists_updated:-} ]] || return 0
+	# One unreachable source must not stop the others from being used.
+	scripts/as-root.sh apt-get -qq update || echo "tools.sh: some package lists could not be updated" >&2
+	lists_updated=1
+}
+
+# Each argument is PACKAGE:PATTERN. The package is installed unless a file matches the pattern, so that a system
+# without apt passes once it has the same programs.
+debian() {
+	local entry missing=()
+	for entry; do
+		compgen -G "${entry#*:}" >/dev/null || missing+=("${entry%%:*}")
+	done
+	((${#missing[@]})) || return 0
+	command -v apt-get >/dev/null || die "install your system's equivalents of these Debian packages: ${missing[*]}"
+	echo "installing ${missing[*]}" >&2
+	update_lists
+	scripts/as-root.sh env DEBIAN_FRONTEND=noninteractive \
+		apt-get -qq -o DPkg::Lock::Timeout=300 install --yes --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Installing this package would start a registry that listens on every interface, so it is only unpacked.
+registry() {
+	local dir work
+	dir=$(tools)
+	[[ ! -x $dir/docker-registry ]] || return 0
+	command -v apt-get >/dev/null || die "put the Distribution project's registry at .tools/docker-registry"
+	echo "unpacking docker-registry" >&2
+	update_lists
+	work=$(mktemp -d)
+	(cd "$work" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download docker-registry && dpkg-deb --extract ./*.deb .)
+	mv "$work/usr/bin/docker-registry" "$dir/"
+	rm -rf "$work"
+}
+
+conda_env() {
+	local dir manager
+	dir=$(tools)
+	[[ $(cat "$dir/env/.packages" 2>/dev/null) != "${conda_packages[*]}" ]] || return 0
+	manager=$(type -P micromamba mamba conda | head -n 1) || true
+	[[ -n $manager ]] || die "install micromamba (or mamba, or conda) and put it on PATH:" \
+		"it fetches ${conda_packages[*]} from conda-forge"
+	echo "installing ${conda_packages[*]}" >&2
+	local verb=create
+	[[ ! -d $dir/env/conda-meta ]] || verb=install
+	"$manager" "$verb" --quiet --yes --prefix "$dir/env" --override-channels --channel conda-forge "${conda_packages[@]}"
+	ln -sf env/bin/golangci-lint "$dir/golangci-lint"
+	echo "${conda_packages[*]}" >"$dir/env/.packages"
+}
+
+benchstat() {
+	local dir
+	dir=$(tools)
+	[[ ! -x $dir/benchstat ]] || return 0
+	GOBIN=$dir go install golang.org/x/perf/cmd/benchstat@v0.0.0-20260929162123-406019bb8b68
+}
+
+# Containers with `image: host` see only /usr, so the programs that they run must be there.
+python=python3:/usr/bin/python3
+# redis-tools holds the server too, under the name redis-check-rdb, and starts no service.
+redis='redis-tools:/usr/bin/redis-check-rdb'
+compiler=(gcc:/usr/bin/gcc libc6-dev:/usr/include/stdio.h)
+
+(($#)) || die "name a task: run, test, lint, bench or image"
+for task; do
+	case $task in
+	run) debian "$python" ;;
+	test)
+		debian "$python" "$redis" "${compiler[@]}" chromium:/usr/bin/chromium nodejs:/usr/bin/node \
+			default-jdk-headless:/usr/bin/javac 'python3-numpy:/usr/lib*/python3*/*-packages/numpy' \
+			libmimalloc-dev:/usr/include/mimalloc.h busybox:/bin/busybox
+		registry
+		conda_env
+		;;
+	lint) conda_env ;;
+	bench)
+		debian "$python" "$redis" "${compiler[@]}"
+		benchstat
+		;;
+	image)
+		debian mmdebstrap:/usr/bin/mmdebstrap umoci:/usr/bin/umoci skopeo:/usr/bin/skopeo
+		registry
+		;;
+	*) die "unknown task $task: use run, test, lint, bench or image" ;;
+	esac
+done
