@@ -1,0 +1,57 @@
+//go:build linux
+
+package image
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+)
+
+// Image is an unpacked image.
+type Image struct {
+	// Digest is that of the manifest for this platform. An archive has none, and goes by its configuration's.
+	Digest string `json:"digest"`
+	// Root holds the files, with no whiteout, device or overlay attribute among them. It must not be changed.
+	Root string `json:"-"`
+
+	Entrypoint []string `json:"entrypoint,omitempty"`
+	Cmd        []string `json:"cmd,omitempty"`
+	Env        []string `json:"env,omitempty"`
+	Workdir    string   `json:"workdir,omitempty"`
+	User       string   `json:"user,omitempty"`
+}
+
+// Load returns the image that ref names, from cacheDir if it is there. ref is "oci:DIR", "docker-archive:FILE" or a
+// registry reference. Any number of processes may share a cache, and a failure adds nothing to it. Progress is
+// written as whole lines; nil discards it.
+func Load(ctx context.Context, ref, cacheDir string, progress io.Writer) (Image, error) {
+	if progress == nil {
+		progress = io.Discard
+	}
+	image, err := load(ctx, ref, cache{dir: cacheDir, progress: progress})
+	if err != nil {
+		if ctx.Err() != nil {
+			err = ctx.Err()
+		}
+		return Image{}, fmt.Errorf("image %s: %w", ref, err)
+	}
+	return image, nil
+}
+
+func load(ctx context.Context, ref string, images cache) (Image, error) {
+	var from source
+	var err error
+	if dir, ok := strings.CutPrefix(ref, "oci:"); ok {
+		from, err = openLayout(dir)
+	} else if file, ok := strings.CutPrefix(ref, "docker-archive:"); ok {
+		from, err = openArchive(file)
+	} else {
+		return pull(ctx, ref, images)
+	}
+	if err != nil {
+		return Image{}, err
+	}
+	return images.add(ctx, ref, from)
+}
