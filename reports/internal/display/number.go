@@ -1,0 +1,135 @@
+package display
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lfbatch/lfbatch/runner/journal"
+)
+
+// Unit is a unit in which to show a column.
+type Unit struct {
+	Name string
+	// Size is how many of the column's own unit make one of this.
+	Size float64
+}
+
+var (
+	sizes = []Unit{{"B", 1}, {"kB", 1e3}, {"MB", 1e6}, {"GB", 1e9}, {"TB", 1e12}}
+	// ladders lists by a column's suffix the units that it can be shown in, smallest first.
+	ladders = map[string][]Unit{
+		"bytes":   sizes,
+		"ns":      {{"ns", 1}, {"µs", 1e3}, {"ms", 1e6}, {"s", 1e9}},
+		"us":      {{"µs", 1}, {"ms", 1e3}, {"s", 1e6}},
+		"ms":      {{"ms", 1}, {"s", 1e3}},
+		"s":       {{"s", 1}},
+		"seconds": {{"s", 1}},
+		"percent": {{"%", 1}},
+	}
+)
+
+// UnitOf reads the unit from the end of a column's name, and scales it to suit a magnitude. It returns the rest of
+// the name too. A name with no unit gets an empty one of size 1.
+func UnitOf(column string, magnitude float64) (quantity string, unit Unit) {
+	cut := strings.LastIndexByte(column, '_')
+	ladder := ladders[column[cut+1:]]
+	if cut < 0 || ladder == nil || strings.HasSuffix(column[:cut], "_per") {
+		return column, Unit{Size: 1}
+	}
+	unit = ladder[0]
+	for _, larger := range ladder {
+		if math.Abs(magnitude) >= larger.Size && !math.IsInf(magnitude, 0) {
+			unit = larger
+		}
+	}
+	return column[:cut], unit
+}
+
+// Measured returns the name from which the unit of a column's statistic is read: a count has none.
+func Measured(column, stat string) string {
+	if stat == "count" {
+		return "count"
+	}
+	return column
+}
+
+// Quantity returns a column's value with its unit: "1.23 MB".
+func Quantity(column string, value float64) string {
+	_, unit := UnitOf(column, value)
+	return Join(" ", Number(value/unit.Size), unit.Name)
+}
+
+// Number keeps four significant digits, and every digit of an integer part.
+func Number(f float64) string {
+	if size := math.Abs(f); size >= 1000 && size < 1e15 {
+		return strconv.FormatFloat(f, 'f', 0, 64)
+	}
+	return strconv.FormatFloat(f, 'g', 4, 64)
+}
+
+// Value returns a metric as it was printed, but rounds a long fraction.
+func Value(v journal.Value) string {
+	if f, ok := v.Float(); ok && len(v.Text) > 9 && strings.Contains(v.Text, ".") {
+		return strconv.FormatFloat(f, 'g', 7, 64)
+	}
+	return v.Text
+}
+
+// Percent returns a fraction as "+12.3%".
+func Percent(fraction float64) string { return fmt.Sprintf("%+.1f%%", 100*fraction) }
+
+// Duration rounds to what a reader cares about.
+func Duration(d time.Duration) string {
+	if d >= time.Minute {
+		return d.Round(time.Second).String()
+	}
+	return Quantity("elapsed_ms", float64(d.Round(10*time.Microsecond))/float64(time.Millisecond))
+}
+
+// Float is a number that JSON can always hold: NaN and the infinities become strings.
+type Float float64
+
+// MarshalJSON implements json.Marshaler.
+func (f Float) MarshalJSON() ([]byte, error) {
+	if math.IsNaN(float64(f)) || math.IsInf(float64(f), 0) {
+		return json.Marshal(Number(float64(f)))
+	}
+	return json.Marshal(float64(f))
+}
+
+// Plain is a parameter or a metric as a plain JSON number or string.
+type Plain journal.Value
+
+// MarshalJSON implements json.Marshaler.
+func (p Plain) MarshalJSON() ([]byte, error) {
+	f, ok := journal.Value(p).Float()
+	switch {
+	case !ok:
+		return json.Marshal(p.Text)
+	case json.Valid([]byte(p.Text)):
+		return []byte(p.Text), nil
+	}
+	return Float(f).MarshalJSON()
+}
+
+// PlainParams prepares parameters for JSON.
+func PlainParams(params []journal.Param) map[string]Plain {
+	plain := make(map[string]Plain, len(params))
+	for _, param := range params {
+		plain[param.Name] = Plain(param.Value)
+	}
+	return plain
+}
+
+// PlainMetrics prepares metrics for JSON.
+func PlainMetrics(metrics journal.Metrics) map[string]Plain {
+	plain := make(map[string]Plain, len(metrics))
+	for name, value := range metrics {
+		plain[name] = Plain(value)
+	}
+	return plain
+}

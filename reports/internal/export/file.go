@@ -1,0 +1,60 @@
+// Package export writes a run's tables as Arrow and CSV, and its measurements for benchstat.
+package export
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/lfbatch/lfbatch/reports/internal/results"
+)
+
+// File replaces a file in one step, so that a reader or a crash never meets half of it.
+func File(path string, write func(io.Writer) error) error {
+	file, err := os.CreateTemp(filepath.Dir(path), ".partial-*")
+	if err != nil {
+		return err
+	}
+	buffered := bufio.NewWriterSize(file, 64<<10)
+	if err = write(buffered); err == nil {
+		err = buffered.Flush()
+	}
+	if err = errors.Join(err, file.Chmod(0o644), file.Close()); err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(file.Name()))
+	}
+	return nil
+}
+
+// Table writes NAME.arrow and NAME.csv in dir, in one pass over the rows.
+func Table(dir string, table *results.Table) error {
+	path := filepath.Join(dir, table.Name)
+	return File(path+".arrow", func(arrowFile io.Writer) error {
+		return File(path+".csv", func(csvFile io.Writer) error {
+			return writeBoth(table, arrowFile, csvFile)
+		})
+	})
+}
+
+func writeBoth(table *results.Table, arrowFile, csvFile io.Writer) error {
+	arrow, err := newArrowWriter(arrowFile, table.Columns)
+	if err != nil {
+		return err
+	}
+	csv := csvWriter{out: csvFile, columns: table.Columns}
+	if err := csv.header(); err != nil {
+		return err
+	}
+	err = table.Scan(table.Columns, nil, func(_ *results.Node, cells []results.Cell) error {
+		return errors.Join(arrow.row(cells), csv.row(cells))
+	})
+	return errors.Join(err, arrow.close())
+}
+
+// valid replaces what is not UTF-8, for which readers refuse a whole file. The logs and the journal keep the bytes.
+func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

@@ -1,0 +1,137 @@
+package results
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/lfbatch/lfbatch/reports/internal/display"
+	"github.com/lfbatch/lfbatch/reports/internal/stats"
+	"github.com/lfbatch/lfbatch/runner/journal"
+)
+
+// Series holds the values that a check matches in one combination of parameters.
+type Series struct {
+	Combination string
+	Params      []journal.Param
+	// Trials holds the values of each trial. Text counts as NaN. It is empty if the combination succeeded without
+	// the value that others of its group have.
+	Trials map[int][]float64
+}
+
+// Overall returns a statistic of all the values.
+func (s *Series) Overall(stat stats.Stat) float64 {
+	return stat(slices.Concat(slices.Collect(maps.Values(s.Trials))...))
+}
+
+// PerTrial returns a statistic of each trial in which it is finite.
+func (s *Series) PerTrial(stat stats.Stat) []float64 {
+	var values []float64
+	for _, trial := range slices.Sorted(maps.Keys(s.Trials)) {
+		if value := stat(s.Trials[trial]); stats.Finite(value) {
+			values = append(values, value)
+		}
+	}
+	return values
+}
+
+// CheckName is a check's own name, or else one made of what it measures.
+func CheckName(check journal.Check) string {
+	if check.Name != "" {
+		return check.Name
+	}
+	words := []string{cmp.Or(check.Stat, "median"), check.Column}
+	if check.Table != "" && check.Table != "nodes" {
+		words = append(words, "in", check.Table)
+	}
+	if len(check.Where) > 0 {
+		words = append(words, "where", display.Pairs(check.Where))
+	}
+	return strings.Join(words, " ")
+}
+
+// Series splits the values that a check matches by combination, in plan order. With onlyOK it leaves out the nodes
+// that are not ok, unless the check asks for a status. It returns the check's statistic too.
+func (r *Run) Series(check journal.Check, onlyOK bool) ([]*Series, stats.Stat, error) {
+	stat, err := stats.Parse(check.Stat)
+	if err != nil {
+		return nil, nil, NameError(err.Error())
+	}
+	table, err := r.Table(check.Table)
+	if err != nil {
+		return nil, nil, err
+	}
+	column, err := table.Column(check.Column)
+	if err != nil {
+		return nil, nil, err
+	}
+	where, err := table.Where(check.Where)
+	if err != nil {
+		return nil, nil, err
+	}
+	_, asksStatus := check.Where["status"]
+	splitter := splitter{byCombination: map[string]*Series{}, valued: map[string]bool{}, lacking: map[string][]*Node{}}
+	err = table.Scan([]*Column{column}, where, func(node *Node, cells []Cell) error {
+		if !onlyOK || asksStatus || node.End.Status == journal.OK {
+			splitter.add(node, cells[0])
+		}
+		return nil
+	})
+	return splitter.finish(), stat, err
+}
+
+type splitter struct {
+	series        []*Series
+	byCombination map[string]*Series
+	// valued holds the groups that have a value, and lacking each group's ok nodes with a row that has none.
+	valued  map[string]bool
+	lacking map[string][]*Node
+	// A node's rows come together, so the last node's series is worth keeping.
+	lastNode   *Node
+	lastSeries *Series
+}
+
+func (s *splitter) of(node *Node) *Series {
+	if node == s.lastNode {
+		return s.lastSeries
+	}
+	combination := node.Combination()
+	series := s.byCombination[combination]
+	if series == nil {
+		series = &Series{Combination: combination, Params: node.Params, Trials: map[int][]float64{}}
+		s.byCombination[combination] = series
+		s.series = append(s.series, series)
+	}
+	s.lastNode, s.lastSeries = node, series
+	return series
+}
+
+func (s *splitter) add(node *Node, cell Cell) {
+	if cell.Type == Null {
+		known := s.lacking[node.Group]
+		if node.End.Status == journal.OK && (len(known) == 0 || known[len(known)-1] != node) {
+			s.lacking[node.Group] = append(known, node)
+		}
+		return
+	}
+	value := math.NaN()
+	if cell.Numeric() {
+		value = cell.Float
+	} else if cell.Type == Bool {
+		value = float64(cell.Int)
+	}
+	series := s.of(node)
+	series.Trials[node.Trial] = append(series.Trials[node.Trial], value)
+	s.valued[node.Group] = true
+}
+
+func (s *splitter) finish() []*Series {
+	for _, group := range slices.Sorted(maps.Keys(s.valued)) {
+		for _, node := range s.lacking[group] {
+			s.of(node)
+		}
+	}
+	return s.series
+}

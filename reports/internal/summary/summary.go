@@ -1,0 +1,186 @@
+// Package summary says what a run came to: its winners, its failures and its checks.
+package summary
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/lfbatch/lfbatch/reports/internal/display"
+	"github.com/lfbatch/lfbatch/reports/internal/results"
+	"github.com/lfbatch/lfbatch/runner/journal"
+)
+
+// Unfinished is the status of a run that was cut off, or is still going.
+const Unfinished journal.Status = "unfinished"
+
+const (
+	// explainedFailures is how many failures come with their output.
+	explainedFailures = 100
+	failureLines      = 8
+	failureBytes      = 1000
+)
+
+// Summary is what a run came to. It is also the JSON that `report --json` prints.
+type Summary struct {
+	Name    string                 `json:"name"`
+	RunID   string                 `json:"run_id"`
+	Folder  string                 `json:"folder"`
+	Status  journal.Status         `json:"status"`
+	Error   string                 `json:"error,omitempty"`
+	Seconds *float64               `json:"seconds"`
+	Nodes   map[journal.Status]int `json:"nodes"`
+	// Winners has the final choice of each tree that has one.
+	Winners []Winner `json:"winners"`
+	// Failures lists those that fail the run first.
+	Failures []Failure `json:"failures"`
+	Checks   []Check   `json:"checks"`
+	// Warnings names the plots that could not be drawn and the proposals that failed.
+	Warnings []string `json:"warnings"`
+
+	nodes []*results.Node
+}
+
+// Winner is a tree's final choice.
+type Winner struct {
+	Node    string                   `json:"node"`
+	Reason  string                   `json:"reason,omitempty"`
+	Params  map[string]display.Plain `json:"params"`
+	Metrics map[string]display.Plain `json:"metrics"`
+	// Path leads from the root's child to the winner.
+	Path []Action `json:"path"`
+
+	node *results.Node
+}
+
+// Action is one node on a winning path.
+type Action struct {
+	Node    string                   `json:"node"`
+	Params  map[string]display.Plain `json:"params"`
+	Metrics map[string]display.Plain `json:"metrics"`
+	// Commands are those of its steps.
+	Commands []string `json:"commands"`
+
+	node *results.Node
+}
+
+// Failure is a node that went wrong.
+type Failure struct {
+	Node   string         `json:"node"`
+	Status journal.Status `json:"status"`
+	Error  string         `json:"error"`
+	// Tolerated says that it was under select or allow_failure.
+	Tolerated bool   `json:"tolerated"`
+	Output    string `json:"last_output,omitempty"`
+
+	node *results.Node
+}
+
+// New sums a run up.
+func New(run *results.Run) (*Summary, error) {
+	s := &Summary{
+		Name: run.Meta.Name, RunID: run.Meta.ID, Folder: run.Dir, Status: Unfinished, nodes: run.Nodes,
+		Nodes: map[journal.Status]int{}, Winners: []Winner{}, Failures: []Failure{}, Warnings: []string{},
+	}
+	if finish := run.Finish; finish != nil {
+		s.Status, s.Error = finish.Status, string(finish.Error)
+		if !finish.At.IsZero() && !run.Meta.StartedAt.IsZero() {
+			s.Seconds = new(finish.At.Sub(run.Meta.StartedAt).Seconds())
+		}
+	}
+	for _, node := range run.Nodes {
+		s.count(node)
+	}
+	if err := s.explainFailures(run); err != nil {
+		return nil, err
+	}
+	if err := s.findWinners(run); err != nil {
+		return nil, err
+	}
+	var err error
+	s.Checks, err = judge(run)
+	return s, err
+}
+
+func (s *Summary) count(node *results.Node) {
+	s.Nodes[node.End.Status]++
+	if node.Failed() {
+		s.Failures = append(s.Failures, Failure{
+			Node: node.Path, Status: node.End.Status, Error: string(node.End.Error), Tolerated: node.Tolerated(), node: node,
+		})
+	}
+	for _, proposal := range node.Proposals {
+		if proposal.Error != "" {
+			s.Warnings = append(s.Warnings, "proposing "+proposal.Group+" under "+node.Path+" failed: "+string(proposal.Error))
+		}
+	}
+}
+
+func (s *Summary) explainFailures(run *results.Run) error {
+	rank := map[bool]int{true: 1}
+	slices.SortStableFunc(s.Failures, func(a, b Failure) int { return cmp.Compare(rank[a.Tolerated], rank[b.Tolerated]) })
+	for i := range min(len(s.Failures), explainedFailures) {
+		output, err := lastOutput(run, s.Failures[i].node)
+		if err != nil {
+			return err
+		}
+		s.Failures[i].Output = display.Tail(display.LastLines(output, failureLines), failureBytes)
+	}
+	return nil
+}
+
+// lastOutput is what the last failed step printed, or else the main process.
+func lastOutput(run *results.Run, node *results.Node) (string, error) {
+	steps, err := run.Steps(node)
+	if err != nil {
+		return "", err
+	}
+	for _, step := range slices.Backward(steps) {
+		if step.Status == journal.OK || step.Status == journal.Skipped || step.Verb == "steps" {
+			continue
+		}
+		output := display.Join("\n", display.LastLines(string(step.Stdout), failureLines), display.LastLines(string(step.Stderr), failureLines))
+		if output != "" {
+			return output, nil
+		}
+		break
+	}
+	return run.Stdout(node)
+}
+
+func (s *Summary) findWinners(run *results.Run) error {
+	for _, root := range run.Roots {
+		best := root.Best
+		if best == nil {
+			continue
+		}
+		winner := Winner{
+			Node: best.Path, Reason: root.BestReason, node: best, Path: []Action{},
+			Params: display.PlainParams(best.Params), Metrics: display.PlainMetrics(best.End.Metrics),
+		}
+		for node := best; node.Parent != nil; node = node.Parent {
+			action, err := newAction(run, node)
+			if err != nil {
+				return err
+			}
+			winner.Path = append(winner.Path, action)
+		}
+		slices.Reverse(winner.Path)
+		s.Winners = append(s.Winners, winner)
+	}
+	return nil
+}
+
+func newAction(run *results.Run, node *results.Node) (Action, error) {
+	action := Action{
+		Node: node.Path, node: node, Commands: []string{},
+		Params: display.PlainParams(node.OwnParams()), Metrics: display.PlainMetrics(node.End.Metrics),
+	}
+	steps, err := run.Steps(node)
+	for _, step := range steps {
+		acts := slices.Contains([]string{"run", "shell", "host", "send"}, step.Verb)
+		if acts && step.Phase == "steps" && step.Status != journal.RolledBack && step.Status != journal.Skipped {
+			action.Commands = append(action.Commands, string(step.Command))
+		}
+	}
+	return action, err
+}
