@@ -1,34 +1,100 @@
 // Package reports turns a run's journal into tables, plots, a page and verdicts, and compares runs.
+//
+// It reads nothing but run folders, so it needs neither root nor Linux. Whatever a job or a workload wrote stays
+// text in all that it writes.
 package reports
 
 import (
-	"fmt"
+	"bytes"
 	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
 
-	"github.com/lfbatch/lfbatch/runner/journal"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/lfbatch/lfbatch/reports/internal/chart"
+	"github.com/lfbatch/lfbatch/reports/internal/export"
+	"github.com/lfbatch/lfbatch/reports/internal/results"
+	"github.com/lfbatch/lfbatch/reports/internal/summary"
 )
 
 // Summary is what a run came to.
 type Summary struct {
-	Name   string `json:"name"`
-	Folder string `json:"folder"`
+	summary *summary.Summary
 }
 
 // Build writes the tables, the plots and the page of the run in dir, and judges its checks. The run need not have
 // finished.
 func Build(dir string) (*Summary, error) {
-	meta, err := journal.ReadMeta(dir)
+	run, err := results.Open(dir)
 	if err != nil {
 		return nil, err
 	}
-	return &Summary{Name: meta.Name, Folder: dir}, nil
+	defer run.Close()
+	verdict, err := summary.New(run)
+	if err != nil {
+		return nil, err
+	}
+	var work errgroup.Group
+	for _, table := range run.Tables() {
+		work.Go(func() error { return export.Table(dir, table) })
+	}
+	work.Go(func() error { return illustrate(run, verdict) })
+	if err := work.Wait(); err != nil {
+		return nil, err
+	}
+	return &Summary{verdict}, nil
+}
+
+// illustrate writes the plots.
+func illustrate(run *results.Run, verdict *summary.Summary) error {
+	figures, warnings, err := chart.Plots(run)
+	if err != nil {
+		return err
+	}
+	verdict.Warnings = slices.Insert(verdict.Warnings, 0, warnings...)
+	dir := filepath.Join(run.Dir, "plots")
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	var work errgroup.Group
+	work.SetLimit(runtime.GOMAXPROCS(0))
+	for _, figure := range figures {
+		work.Go(func() error {
+			path := filepath.Join(dir, figure.Name)
+			if err := export.File(path+".svg", figure.WriteSVG); err != nil {
+				return err
+			}
+			return export.File(path+".png", figure.WritePNG)
+		})
+	}
+	return work.Wait()
 }
 
 // ChecksFailed says that a bound was broken or a check matched no value.
-func (s *Summary) ChecksFailed() bool { return false }
+func (s *Summary) ChecksFailed() bool { return s.summary.FailedChecks() > 0 }
 
 // WriteText writes the closing summary for a terminal.
-func (s *Summary) WriteText(w io.Writer) error {
-	_, err := fmt.Fprintf(w, "%s: results in %s\n", s.Name, s.Folder)
-	return err
+func (s *Summary) WriteText(w io.Writer) error { return s.Write(w, Text) }
+
+// MarshalJSON gives what Write gives for JSON.
+func (s *Summary) MarshalJSON() ([]byte, error) {
+	var out bytes.Buffer
+	err := s.Write(&out, JSON)
+	return out.Bytes(), err
+}
+
+// Write writes the summary in any Format.
+func (s *Summary) Write(w io.Writer, format Format) error {
+	if format != Benchstat {
+		return write(w, format, s.summary.Name, s.summary)
+	}
+	run, err := results.Open(s.summary.Folder)
+	if err != nil {
+		return err
+	}
+	defer run.Close()
+	return export.Benchstat(w, run)
 }

@@ -23,6 +23,9 @@ type commands struct {
 	// Writing a job.
 
 	// Reading a run.
+	Tree   treeCommand   `cmd:"" help:"Show the nodes of a run, and its winning path."`
+	Logs   logsCommand   `cmd:"" help:"Show the steps and output of a node."`
+	Report reportCommand `cmd:"" help:"Rebuild the tables, plots and page of a run, and print its summary."`
 
 	// Looking after the machine.
 }

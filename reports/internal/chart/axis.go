@@ -1,0 +1,141 @@
+package chart
+
+import (
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
+
+	"github.com/lfbatch/lfbatch/reports/internal/display"
+	"github.com/lfbatch/lfbatch/reports/internal/stats"
+)
+
+// largest is the greatest magnitude that is drawn: past it an axis's range overflows.
+const largest = 1e300
+
+func drawable(f float64) bool { return math.Abs(f) <= largest }
+
+type scaling int
+
+const (
+	// fitted spans the values, on a log scale if most would otherwise be crushed against zero.
+	fitted scaling = iota
+	// grounded is fitted, but a linear axis of a size or a time starts at zero, so that noise looks small.
+	grounded
+	// fromZero is linear and includes zero, as bars need.
+	fromZero
+)
+
+// scaleAxis sets an axis's range, ticks and label to suit a column's values, of which there is at least one.
+func scaleAxis(axis *plot.Axis, column string, values []float64, how scaling) {
+	low, high := slices.Min(values), slices.Max(values)
+	quantity, unit := display.UnitOf(column, max(-low, high))
+	quantity = display.Clip(strings.ReplaceAll(quantity, "_", " "), 50)
+	if how != fromZero && low > 1/largest && high >= 50*low && crushed(values, high) {
+		pad := math.Exp(0.04 * (math.Log(high) - math.Log(low)))
+		axis.Min, axis.Max = low/min(pad, 10), high*min(pad, 10)
+		axis.Scale, axis.Tick.Marker = plot.LogScale{}, logTicks(column, axis.Min, axis.Max)
+		axis.Label.Text = quantity + " (log scale)"
+		return
+	}
+	if how == fromZero || how == grounded && unit.Name != "" {
+		low, high = min(low, 0), max(high, 0)
+	}
+	pad := (high - low) * 0.06
+	if pad <= 1e-12*math.Abs(high) || pad < 1/largest {
+		pad = max(math.Abs(high)*0.1, 1)
+	}
+	axis.Min, axis.Max = low-pad, high+pad
+	if low == 0 && how != fitted {
+		axis.Min = 0
+	}
+	whole := unit.Size == 1 && !slices.ContainsFunc(values, func(v float64) bool { return v != math.Trunc(v) })
+	axis.Tick.Marker, axis.Label.Text = linearTicks(axis.Min, axis.Max, unit.Size, whole), quantity
+	if unit.Name != "" {
+		axis.Label.Text += " (" + unit.Name + ")"
+	}
+}
+
+// crushed says that the lower half of the values would take up under an eighth of a linear axis.
+func crushed(values []float64, high float64) bool {
+	sorted := slices.Sorted(slices.Values(values))
+	return stats.Median(sorted[:len(sorted)-1]) < high/8
+}
+
+func linearTicks(low, high, unit float64, whole bool) plot.ConstantTicks {
+	rough := (high - low) / unit / 8
+	power := math.Pow(10, math.Floor(math.Log10(rough)))
+	step := 10 * power
+	for _, multiple := range []float64{5, 2, 1} {
+		if multiple*power >= rough {
+			step = multiple * power
+		}
+	}
+	if whole {
+		step = max(step, 1)
+	}
+	var ticks plot.ConstantTicks
+	for i := math.Ceil(low / unit / step); i*step*unit <= high && len(ticks) < 20; i++ {
+		value := i * step
+		if i == 0 {
+			value = 0 // and not -0
+		}
+		label := strconv.FormatFloat(value, 'f', max(0, -int(math.Floor(math.Log10(step)+1e-9))), 64)
+		if len(label) > 10 {
+			label = strconv.FormatFloat(value, 'g', 12, 64)
+		}
+		ticks = append(ticks, plot.Tick{Value: value * unit, Label: label})
+	}
+	return ticks
+}
+
+func logTicks(column string, low, high float64) plot.ConstantTicks {
+	first, last := int(math.Floor(math.Log10(low))), int(math.Ceil(math.Log10(high)))
+	multiples := []float64{1}
+	if last-first <= 4 {
+		multiples = []float64{1, 3}
+	}
+	var ticks plot.ConstantTicks
+	for power := first; power <= last; power += 1 + (last-first)/10 {
+		for _, multiple := range multiples {
+			if value := multiple * math.Pow10(power); value >= low && value <= high {
+				ticks = append(ticks, plot.Tick{Value: value, Label: display.Quantity(column, value)})
+			}
+		}
+	}
+	return ticks
+}
+
+// nameAxis puts names at 0, 1, 2... along the x axis, slanted if they would collide, and thinned if there are many.
+func (f *Figure) nameAxis(label string, names []string) {
+	axis := &f.plot.X
+	axis.Min, axis.Max, axis.Label.Text = -0.6, float64(len(names))-0.4, display.Clip(label, 60)
+	var ticks plot.ConstantTicks
+	var widest vg.Length
+	for i := 0; i < len(names); i += 1 + len(names)/45 {
+		tick := plot.Tick{Value: float64(i), Label: display.Clip(names[i], 32)}
+		if tick.Label == "" {
+			tick.Label = `""`
+		}
+		ticks, widest = append(ticks, tick), max(widest, axis.Tick.Label.Width(tick.Label))
+	}
+	axis.Tick.Marker = ticks
+	if (widest+8)*vg.Length(len(ticks)) > width*0.72 {
+		axis.Tick.Label.Rotation, axis.Tick.Label.XAlign, axis.Tick.Label.YAlign = math.Pi/4, draw.XRight, draw.YCenter
+		f.height += widest * 0.6
+	}
+}
+
+// grid draws a faint line at each tick of the y axis.
+func (f *Figure) grid() {
+	x, y := &f.plot.X, &f.plot.Y
+	f.paint(func(c draw.Canvas, at func(x, y float64) vg.Point) {
+		for _, tick := range y.Tick.Marker.Ticks(y.Min, y.Max) {
+			c.StrokeLines(solid(faint).stroke(0.75), []vg.Point{at(x.Min, tick.Value), at(x.Max, tick.Value)})
+		}
+	})
+}
