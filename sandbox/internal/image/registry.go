@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/http"
 	"time"
@@ -94,8 +95,10 @@ func unreachable(err error) bool {
 	if answer, ok := errors.AsType[*transport.Error](err); ok {
 		return answer.StatusCode >= http.StatusInternalServerError || answer.StatusCode == http.StatusTooManyRequests
 	}
-	_, ok := errors.AsType[net.Error](err)
-	return ok
+	// Any system call's error passes for a net.Error, that of reading the credentials file too.
+	_, network := errors.AsType[net.Error](err)
+	_, local := errors.AsType[*fs.PathError](err)
+	return network && !local
 }
 
 func explain(err error, reference name.Reference) error {
