@@ -8,10 +8,12 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
 
+	"github.com/lfbatch/lfbatch/jobs"
 	"github.com/lfbatch/lfbatch/sandbox"
 )
 
@@ -21,6 +23,10 @@ type commands struct {
 	// Running a job.
 
 	// Writing a job.
+	Init     initCommand     `cmd:"" help:"Write an example job, with its workload, into this folder."`
+	Validate validateCommand `cmd:"" help:"Check job files, and list every mistake."`
+	Plan     planCommand     `cmd:"" help:"Show a job's tree without running it."`
+	Schema   schemaCommand   `cmd:"" help:"Print the JSON Schema of job files."`
 
 	// Reading a run.
 	Tree   treeCommand   `cmd:"" help:"Show the nodes of a run, and its winning path."`
@@ -51,7 +57,7 @@ func execute(args []string) int {
 	parser := kong.Must(&cli,
 		kong.Name("lfbatch"),
 		kong.Description("Run batch jobs whose branches are forks of a running container."),
-		kong.Vars{"version": "lfbatch " + buildVersion(), "state_dir": sandbox.DefaultStateDir},
+		kong.Vars{"version": "lfbatch " + buildVersion(), "state_dir": sandbox.DefaultStateDir, "examples": strings.Join(jobs.Names(), ", ")},
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 	)
 	command, err := parser.Parse(args)

@@ -1,0 +1,138 @@
+package spec
+
+import (
+	"maps"
+
+	"github.com/lfbatch/lfbatch/runner/spec/internal/doc"
+)
+
+// checkBudget bounds the work of checking, in bytes of job decoded. Within it every combination is checked, and
+// past it each value at least once.
+const checkBudget = 4 << 20
+
+// foresight walks the tree before the run, with one node standing for each combination's repeats. It finds the
+// mistakes that known values cause, counts the nodes, and gathers the columns that the tables will have.
+type foresight struct {
+	*findings
+	job    *Job
+	budget int
+	levels map[*Group]*tally
+	forks  float64
+	// params and metrics are the columns of the whole job.
+	params, metrics *metrics
+}
+
+// tally is what has been seen of one group, or of the roots.
+type tally struct {
+	// nodes and chosen are summed over the visits, which between them stand for so many parents.
+	nodes, chosen, parents float64
+	inexact                bool
+	// covered says that the budget has run out here, so later parents do not visit.
+	covered bool
+	// size is the cost of one check.
+	size int
+}
+
+// visitor is a node that stands for weight nodes, out of total in its group and tree.
+type visitor struct {
+	node          *Node
+	metrics       *metrics
+	weight, total float64
+	// doubtful says that the weight is a guess: the node is one of a sample, or may not be chosen.
+	doubtful bool
+}
+
+// foresee checks the job and fills in its outline. With faulty, a top-level key has been refused.
+func foresee(job *Job, f *findings, faulty bool) *foresight {
+	s := &foresight{findings: f, job: job, budget: checkBudget, levels: map[*Group]*tally{}, params: foreseenMetrics(), metrics: foreseenMetrics()}
+	s.params.open = faulty
+	trees := job.Trials * job.matrix.len()
+	if trees > MaxNodes {
+		s.tooManyNodes(job.root.Get("trials"))
+	}
+	roots := s.tallyOf(nil, job.root)
+	sample := s.sample(roots, job.matrix)
+	for _, i := range sample {
+		before := s.mistakes.added
+		root := job.rootAt(i, f)
+		root.mainless = newDecoder(root.scope(), f).tree().Base.mainless() && s.mistakes.added == before
+		s.descend(visitor{root, s.work(root, faulty), 1, 1, roots.covered})
+	}
+	job.outline = []Level{s.level(job.root, Level{Group: "root", Nodes: trees, Exact: true})}
+	s.outline(job.groups, 1, float64(trees), true)
+	return s
+}
+
+func (s *foresight) tallyOf(g *Group, keys *doc.Node) *tally {
+	if s.levels[g] == nil {
+		s.levels[g] = &tally{size: keys.Size() - keys.Get("forks").Size()}
+	}
+	return s.levels[g]
+}
+
+// sample returns the combinations to check: all of them while the budget lasts.
+func (s *foresight) sample(t *tally, m *matrix) []int {
+	if cost := t.size * m.len(); cost <= s.budget {
+		s.budget -= cost + m.product
+		all := make([]int, m.len())
+		for i := range all {
+			all[i] = i
+		}
+		return all
+	}
+	t.covered = true
+	return m.cover()
+}
+
+// work checks what a node does, and returns the metrics that it can produce.
+func (s *foresight) work(n *Node, faulty bool) *metrics {
+	d := newDecoder(n.scope(), s.findings)
+	d.work()
+	d.produced.open = d.produced.open || faulty
+	maps.Copy(s.metrics.values, d.produced.values)
+	s.metrics.open = s.metrics.open || d.produced.open
+	s.params.open = s.params.open || n.unproposed || holdsLate(n.params)
+	for _, entry := range n.params.Entries {
+		flatten(entry.Key.Text, entry.Value, func(name string, _ *doc.Node) { s.params.values[name] = "" })
+	}
+	return d.produced
+}
+
+func (s *foresight) descend(v visitor) {
+	for _, g := range v.node.Groups() {
+		if t := s.tallyOf(g, g.keys); !t.covered {
+			s.visit(v, g, t)
+		}
+	}
+}
+
+func (s *foresight) visit(v visitor, g *Group, t *tally) {
+	f := s.expand(v.node, v.metrics, g)
+	nodes, chosen := f.expected(v.total)
+	t.nodes += v.weight * nodes
+	t.chosen += v.weight * chosen
+	t.parents += v.weight
+	sample := s.sample(t, f.matrix)
+	guessed := f.parametric && (v.doubtful || t.covered || f.Depth > 1)
+	t.inexact = t.inexact || guessed || f.late || f.positional || f.Propose != nil || f.Search != nil
+	doubtful := v.doubtful || t.covered || f.Select != nil
+	for _, i := range sample {
+		child := f.Child(i * f.Count)
+		child.unproposed = f.Propose != nil || g.faulty && g.keys.Get("matrix") == nil
+		produced := s.work(child, g.faulty)
+		if f.Select != nil && f.Select.Metric != "" && !produced.mayHave(f.Select.Metric) {
+			cause := "no step of this group produces the metric " + quote(f.Select.Metric)
+			s.fail(selectedMetric(g.keys.Get("select")), cause, suggestMetric(f.Select.Metric, produced))
+		}
+		if f.Depth > 1 && i == sample[0] { // the group is also its own parent
+			next := s.expand(child, produced, g).Child(0)
+			next.unproposed = child.unproposed
+			s.work(next, g.faulty)
+		}
+		s.descend(visitor{child, produced, v.weight * chosen / float64(len(sample)), v.total * chosen, doubtful})
+	}
+}
+
+func (s *foresight) expand(parent *Node, produced *metrics, g *Group) *Fanout {
+	return newDecoder(scope{job: s.job, node: parent, parent: produced}, s.findings).fanout(g)
+}

@@ -1,0 +1,80 @@
+package doc
+
+import (
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+)
+
+var errorPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
+
+// explain turns the YAML parser's error into faults with a place and a remedy.
+func explain(err error, decoder *yaml.Decoder, lines [][]rune) []Fault {
+	cause := errorPrefix.ReplaceAllString(err.Error(), "")
+	has := func(part string) bool { return strings.Contains(cause, part) }
+	pos, start := mark(decoder, "parser", "problem_mark"), mark(decoder, "parser", "context_mark")
+	line := lineAt(lines, pos.Line)
+	before := string(line[:min(pos.Column-1, len(line))])
+	remedy := "check the indentation and the quotes here"
+	switch {
+	case has("unknown anchor"):
+		pos = mark(decoder, "event", "start_mark")
+		remedy = "define it above with &name, or quote a value that starts with *"
+	case has("tab character") || strings.HasPrefix(string(line), before+"\t"):
+		return tabFaults(pos, lines)
+	case has("expected ','") && strings.HasSuffix(before, "$"):
+		pos.Column--
+		cause, remedy = "inside [...] or {...}, YAML needs ${{ }} quoted", `write "${{ name }}"`
+	case has("expected ','"):
+		pos, remedy = start, "close this bracket, and quote any value in it that holds one of [ ] { } , ? : #"
+	case has("end of stream"), has("document indicator"):
+		pos, cause, remedy = start, "this quote is never closed", "close it"
+	case has("expected ':'"):
+		pos, remedy = start, "write key: value, with a space after the colon"
+	case has("mapping values are not allowed"):
+		remedy = `quote a value that holds ": ", or line this key up with its neighbours`
+	case has("escape"), has("hexdecimal"):
+		remedy = "put text with backslashes in single quotes"
+	case has("cannot start any token"), has("alphabetic or numeric"):
+		remedy = "quote a value that starts with one of @ ` % * &"
+	case has("expected key"), has("'-' indicator"):
+		remedy = "line this up with its neighbours; if a value starts with a quote or a bracket, quote all of it"
+	case has("exceeded max depth"):
+		remedy = "nest lists and maps less deeply"
+	}
+	return []Fault{{pos, "invalid YAML: " + cause, remedy}}
+}
+
+// mark reads a position out of the decoder. Its errors have no column, and often the line of the enclosing block.
+func mark(decoder *yaml.Decoder, path ...string) Pos {
+	field := reflect.ValueOf(decoder)
+	for _, name := range append([]string{"parser"}, path...) {
+		if field = reflect.Indirect(field).FieldByName(name); !field.IsValid() {
+			return Pos{1, 1}
+		}
+	}
+	return Pos{int(field.FieldByName("line").Int()) + 1, int(field.FieldByName("column").Int()) + 1}
+}
+
+// tabFaults reports the tab at which the parser stopped, and each later line that starts with one.
+func tabFaults(first Pos, lines [][]rune) []Fault {
+	const cause, remedy = "invalid YAML: a tab is used as indentation", "indent with spaces"
+	first.Column = max(slices.Index(lineAt(lines, first.Line), '\t')+1, 1)
+	faults := []Fault{{first, cause, remedy}}
+	for i := first.Line; i < len(lines); i++ {
+		if len(lines[i]) > 0 && lines[i][0] == '\t' {
+			faults = append(faults, Fault{Pos{i + 1, 1}, cause, remedy})
+		}
+	}
+	return faults
+}
+
+func lineAt(lines [][]rune, number int) []rune {
+	if number < 1 || number > len(lines) {
+		return nil
+	}
+	return lines[number-1]
+}

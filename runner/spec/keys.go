@@ -1,0 +1,177 @@
+package spec
+
+// notBuilt lists the keys, as SECTION.KEY, that are understood but not carried out yet. They are refused by name.
+var notBuilt = map[string]bool{
+	"base.user":     true,
+	"step.user":     true,
+	"group.save":    true,
+	"limits.memory": true,
+	"limits.cpus":   true,
+	"limits.pids":   true,
+	"limits.disk":   true,
+}
+
+// section lists the keys of one kind of map. The parser and the JSON Schema both work from these lists.
+type section struct {
+	name string
+	// title is how a message speaks of it.
+	title    string
+	required []string
+	keys     []key
+}
+
+type key struct {
+	name  string
+	shape shape
+	help  string
+}
+
+func (s *section) names() []string {
+	names := make([]string, len(s.keys))
+	for i, k := range s.keys {
+		names[i] = k.name
+	}
+	return names
+}
+
+var (
+	restoreModes = []string{"shared", "copy"}
+	networks     = []string{"none", "host"}
+	saves        = []string{string(SaveNone), string(SaveSelected), string(SaveFailed), string(SaveAll)}
+	failureModes = []string{string(Stop), string(Continue), string(Rollback)}
+	strategies   = []string{string(Beam), string(BestFirst), string(MCTS)}
+	amongs       = []string{"siblings", "group"}
+	plotKinds    = []string{"line", "scatter", "bar", "box"}
+	tables       = []string{"nodes", "steps", "samples"}
+	directions   = []string{"lower", "higher"}
+	namedStats   = []string{"median", "mean", "min", "max", "sum", "count"}
+)
+
+var sections = []*section{&jobKeys, &baseKeys, &groupKeys, &stepKeys, &limitKeys, &selectKeys, &searchKeys, &plotKeys, &checkKeys}
+
+var jobKeys = section{"job", "a job", []string{"base"}, []key{
+	{"name", scalarShape, "The job's name; by default the file's."},
+	{"description", scalarShape, "What the job is for."},
+	{"vars", mapOf(shape{}), "Values for ${{ }}; --set KEY=VALUE overrides them."},
+	{"matrix", matrixShape, "One whole tree for each combination."},
+	{"exclude", excludeShape, "Combinations to leave out of the matrix."},
+	{"trials", wholeShape(1), "Repeats of each whole tree, interleaved."},
+	{"seed", wholeShape(0), "Each node's seed derives from this, its trial and its path."},
+	{"base", ref("base"), "The container."},
+	{"warmup", listOf(ref("step")), "The root's steps."},
+	{"forks", listOf(ref("group")), "The groups of the root's children."},
+	{"restore", enum(restoreModes...), "shared maps memory files; copy is a stock CRIU restore."},
+	{"parallel", parallelShape, "Nodes running at once; by default the number of CPUs."},
+	{"limits", ref("limits"), "Limits on each node."},
+	{"record", scalarShape, "A regular expression with named groups, or json: each matching line is a row in samples."},
+	{"sample_every", durationShape, "How often to add memory and CPU rows to samples."},
+	{"plots", listOf(ref("plot")), "Charts to draw."},
+	{"checks", listOf(ref("check")), "Bounds on columns, and columns to watch for regressions."},
+}}
+
+var baseKeys = section{"base", "`base`", []string{"image"}, []key{
+	{"image", scalarShape, "host, a registry reference, oci:DIR, docker-archive:FILE or dir:DIR."},
+	{"files", mapOf(scalarShape), "Host path: container path, copied in before setup."},
+	{"mounts", mapOf(scalarShape), "Host path: container path, bound read-only."},
+	{"setup", anyOf(scalarShape, listOf(commandShape)), "Commands that prepare the files once, with the host's network."},
+	{"command", commandShape, "The main process; [] for none."},
+	{"env", mapOf(scalarShape), "Variables to add to the image's environment."},
+	{"workdir", scalarShape, "The working directory."},
+	{"user", scalarShape, "The user that processes run as."},
+	{"network", enum(networks...), "none is a private loopback."},
+	{"hook", scalarShape, "A unix socket on which the workload hears QUIESCE, RESUME and RESEED."},
+}}
+
+var groupKeys = section{"group", "a group", []string{"name"}, []key{
+	{"name", scalarShape, "Unique in the job."},
+	{"count", wholeShape(1), "Children for each combination."},
+	{"matrix", matrixShape, "One child for each combination."},
+	{"exclude", excludeShape, "Combinations to leave out of the matrix."},
+	{"propose", ref("step"), "A step that chooses the children, by printing one JSON object of parameters per line."},
+	{"steps", listOf(ref("step")), "What each child does."},
+	{"judge", listOf(ref("step")), "Steps run afterwards in a throw-away fork of the child."},
+	{"select", anyOf(enum("first"), ref("select")), "Which children go on; by default all that are ok."},
+	{"depth", wholeShape(1), "Repeat this group under its own chosen children, for this many levels in all."},
+	{"search", ref("search"), "Search the levels of depth, with the metric of select as the reward."},
+	{"forks", listOf(ref("group")), "Groups under each chosen child."},
+	{"artifacts", anyOf(scalarShape, listOf(scalarShape)), "Container paths or globs to copy to the run folder."},
+	{"save", enum(saves...), "Whose snapshots to keep after the run."},
+	{"checkpoint_every", durationShape, "How often to take a live snapshot while the steps run."},
+	{"checkpoint_keep", wholeShape(1), "How many of those to keep."},
+	{"env", mapOf(scalarShape), "Variables for this group's steps."},
+	{"limits", ref("limits"), "Limits on each node of this group."},
+	{"parallel", parallelShape, "Nodes of this group running at once."},
+	{"record", scalarShape, "As the job's record, for this group."},
+	{"allow_failure", anyOf(shape{"type": "boolean"}, filledShape), "A failure in this group does not fail the run."},
+}}
+
+var stepKeys = section{"step", "a step", nil, []key{
+	{"run", commandShape, "A command in the container: a string for /bin/sh -c, or an argv."},
+	{"shell", scalarShape, "Shell code whose working directory and exported variables carry on."},
+	{"host", commandShape, "A command outside the container, in the job's folder."},
+	{"until", commandShape, "A command in the container, repeated until it succeeds."},
+	{"send", scalarShape, "One line to the main process's standard input."},
+	{"expect", scalarShape, "Wait for a line of the main process that matches this regular expression."},
+	{"wait", enum("exit"), "Wait for the main process to end."},
+	{"sleep", durationShape, "Wait this long."},
+	{"checkpoint", scalarShape, "Take a live snapshot with this name."},
+	{"steps", listOf(ref("step")), "A block, whose options cover all the steps in it."},
+	{"name", scalarShape, "The step's name in the tables."},
+	{"timeout", durationShape, "How long the step may take."},
+	{"env", mapOf(scalarShape), "Variables for the command."},
+	{"workdir", scalarShape, "The command's working directory."},
+	{"user", scalarShape, "The user that the command runs as."},
+	{"stdin", scalarShape, "The command's standard input."},
+	{"capture", scalarShape, "A regular expression with named groups, or json: turns output into metrics."},
+	{"fail_on", scalarShape, "With expect: fail at once on a line that matches this regular expression."},
+	{"retries", wholeShape(0), "Further attempts, each from the state before the step."},
+	{"on_failure", enum(failureModes...), "What follows if the step fails."},
+}}
+
+var limitKeys = section{"limits", "`limits`", nil, []key{
+	{"memory", sizeShape, "Memory of all the node's processes."},
+	{"cpus", numberShape, "CPUs' worth of time."},
+	{"pids", wholeShape(1), "Processes and threads."},
+	{"disk", sizeShape, "Size of the writable layer."},
+	{"output", sizeShape, "Output that is kept; 64MiB by default."},
+	{"timeout", durationShape, "Time for the whole node; 1h by default."},
+}}
+
+var selectKeys = section{"select", "`select`", nil, []key{
+	{"max", scalarShape, "The metric whose highest value wins."},
+	{"min", scalarShape, "The metric whose lowest value wins."},
+	{"keep", anyOf(wholeShape(1), percentShape), "How many go on: a number or a percentage."},
+	{"among", enum(amongs...), "Rank among siblings, or across all the parents."},
+	{"stat", statShape, "Rank combinations by this statistic over their repeats."},
+}}
+
+var searchKeys = section{"search", "`search`", nil, []key{
+	{"strategy", enum(strategies...), "The order in which nodes are expanded."},
+	{"max_nodes", wholeShape(1), "Stop after this many nodes."},
+	{"max_time", durationShape, "Stop after this long."},
+	{"goal", numberShape, "Stop at a metric this good."},
+}}
+
+var plotKeys = section{"plot", "a plot", []string{"name", "kind", "y"}, []key{
+	{"name", scalarShape, "Names the plot's files."},
+	{"title", scalarShape, "The heading."},
+	{"kind", enum(plotKinds...), "The kind of chart."},
+	{"table", enum(tables...), "The table to draw from; nodes by default."},
+	{"where", mapOf(scalarShape), "Keep the rows in which each column has this value."},
+	{"x", scalarShape, "The column along the horizontal axis."},
+	{"y", scalarShape, "The column along the vertical axis."},
+	{"by", scalarShape, "One series for each value of this column."},
+	{"stat", statShape, "Sums up the rows that share an x."},
+}}
+
+var checkKeys = section{"check", "a check", []string{"column"}, []key{
+	{"name", scalarShape, "The check's name in reports."},
+	{"table", enum(tables...), "The table to check; nodes by default."},
+	{"where", mapOf(scalarShape), "Keep the rows in which each column has this value."},
+	{"column", scalarShape, "The column to check."},
+	{"stat", statShape, "Sums up each combination's values; median by default."},
+	{"min", boundShape, "The lowest value allowed."},
+	{"max", boundShape, "The highest value allowed."},
+	{"better", enum(directions...), "Watch the column for regressions, with this direction as the good one."},
+	{"threshold", percentShape, "The smallest change that counts; 5% by default."},
+}}

@@ -1,0 +1,166 @@
+package spec
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lfbatch/lfbatch/runner/spec/internal/doc"
+)
+
+const defaultThreshold = 0.05
+
+// reportReader reads plots and checks, against the columns that the run is foreseen to have.
+type reportReader struct {
+	*decoder
+	columns    *foresight
+	groupNames map[string]*doc.Node
+}
+
+func (r reportReader) plots(n *doc.Node) []Plot {
+	var plots []Plot
+	for _, item := range r.list(n) {
+		m := r.section(item, &plotKeys)
+		table := r.choice(m.Get("table"), tables)
+		plot := Plot{
+			Name:  r.label(m.Get("name")),
+			Title: r.optionalText(m.Get("title")),
+			Kind:  r.choice(m.Get("kind"), plotKinds),
+			Table: table,
+			Where: r.where(m.Get("where"), table),
+			X:     r.column(m.Get("x"), table),
+			Y:     r.column(m.Get("y"), table),
+			By:    r.column(m.Get("by"), table),
+			Stat:  r.stat(m.Get("stat"), ""),
+		}
+		if plot.Name != "" && slices.ContainsFunc(plots, func(old Plot) bool { return strings.EqualFold(old.Name, plot.Name) }) {
+			r.fail(m.Get("name"), "there is already a plot named "+quote(plot.Name), "give each its own name, which its files take")
+		}
+		r.needNumbers(m.Get("y"), plot.Y, table, plot.Stat)
+		plots = append(plots, plot)
+	}
+	return plots
+}
+
+func (r reportReader) checks(n *doc.Node) []Check {
+	var checks []Check
+	for _, item := range r.list(n) {
+		before := r.mistakes.added
+		m := r.section(item, &checkKeys)
+		if m.Get("min") == nil && m.Get("max") == nil && m.Get("better") == nil && r.mistakes.added == before {
+			r.fail(item, "this check has nothing to check", "add `min` or `max` for a bound, or `better` to watch the column")
+		}
+		checks = append(checks, r.check(m))
+	}
+	return checks
+}
+
+func (r reportReader) check(m *doc.Node) Check {
+	table := r.choice(m.Get("table"), tables)
+	c := Check{
+		Name:   r.optionalText(m.Get("name")),
+		Table:  table,
+		Where:  r.where(m.Get("where"), table),
+		Column: r.column(m.Get("column"), table),
+		Stat:   r.stat(m.Get("stat"), "median"),
+	}
+	r.needNumbers(m.Get("column"), c.Column, table, c.Stat)
+	c.Min, c.Max = r.bound(m.Get("min"), c), r.bound(m.Get("max"), c)
+	if c.Min != nil && c.Max != nil && *c.Min > *c.Max {
+		r.fail(m.Get("min"), "`min` is above `max`, so this check can never hold", "swap them")
+	}
+	threshold := convert(r.decoder, m.Get("threshold"), defaultThreshold, "a percentage", func(text string) (float64, string) {
+		percent, ok := parsePercent(text)
+		return percent / 100, unless(ok, "write one with its sign, such as 10%")
+	})
+	if better := m.Get("better"); better != nil {
+		c.Better, c.Threshold = r.choice(better, directions), threshold
+	} else if m.Get("threshold") != nil {
+		r.fail(keyOf(m, "threshold"), "`threshold` needs `better` beside it", "add better: lower or better: higher")
+	}
+	return c
+}
+
+// bound reads a number in the column's own unit. A size or a duration is taken only where the column's name gives
+// that unit, since 2s against a metric in seconds would silently be read as 2000.
+func (r reportReader) bound(n *doc.Node, c Check) *float64 {
+	return convert(r.decoder, n, nil, "a bound for "+quote(c.Column), func(text string) (*float64, string) {
+		inUnit := func(unit string) bool {
+			return c.Column == "" || c.Stat != "count" && (strings.HasSuffix(c.Column, "_"+unit) || c.Column == unit)
+		}
+		if size, ok := parseSize(text); ok {
+			return new(float64(size)), unless(inUnit("bytes"), "a size suits only a column whose name ends in _bytes; write a plain number")
+		}
+		if duration, ok := parseDuration(text); ok {
+			remedy := "a duration suits only a column whose name ends in _ms; write a plain number"
+			return new(float64(duration) / float64(time.Millisecond)), unless(inUnit("ms"), remedy)
+		}
+		number, ok := doc.ParseNumber(text)
+		return &number, unless(ok, "write a number, a size such as 1MB or a duration such as 50ms")
+	})
+}
+
+var statuses = []string{"ok", "failed", "timeout", "oom", "cancelled", "skipped", "error", "rolled_back"}
+
+func (r reportReader) where(n *doc.Node, table string) map[string]string {
+	var where map[string]string
+	for _, entry := range r.entries(n) {
+		if where == nil {
+			where = map[string]string{}
+		}
+		switch column := r.column(entry.Key, table); column {
+		case "group":
+			where[column] = r.choice(entry.Value, append([]string{"root"}, slices.Sorted(maps.Keys(r.groupNames))...))
+		case "status":
+			where[column] = r.choice(entry.Value, statuses)
+		default:
+			where[column] = r.optionalText(entry.Value)
+		}
+	}
+	return where
+}
+
+// fixedColumns lists each table's own columns, apart from parameters and metrics.
+var fixedColumns = map[string]struct{ numeric, other []string }{
+	"nodes": {
+		strings.Fields(`trial depth restore_ms steps_ms cpu_ms pause_ms snapshot_ms snapshot_pages snapshot_bytes
+			memory_bytes memory_peak_bytes memory_anon_bytes memory_kernel_bytes memory_shared_bytes disk_bytes memory_total_bytes`),
+		strings.Fields("run_id node parent group status error selected stdout started_at rebased"),
+	},
+	"steps": {
+		strings.Fields("trial step attempt exit_code duration_ms pause_ms"),
+		strings.Fields("run_id node group name phase verb command status started_at stdout stderr truncated"),
+	},
+	"samples": {strings.Fields("trial elapsed_ms memory_bytes cpu_ms"), strings.Fields("run_id node group")},
+}
+
+// column reads the name of a column, which may lack its prefix where that is unambiguous.
+func (r reportReader) column(n *doc.Node, table string) string {
+	params, metrics := r.columns.params, r.columns.metrics
+	if table == "steps" {
+		metrics = foreseenMetrics()
+	}
+	fixed := slices.Concat(fixedColumns[table].numeric, fixedColumns[table].other)
+	return convert(r.decoder, n, "", "one column of the table `"+table+"`", func(name string) (string, string) {
+		param, hasParamPrefix := strings.CutPrefix(name, "param_")
+		metric, hasMetricPrefix := strings.CutPrefix(name, "metric_")
+		_, isParam := params.values[name]
+		_, isMetric := metrics.values[name]
+		switch {
+		case slices.Contains(fixed, name), hasParamPrefix && params.mayHave(param), hasMetricPrefix && metrics.mayHave(metric):
+		case isParam && isMetric:
+			return "", fmt.Sprintf("it is both a parameter and a metric, so write param_%s or metric_%[1]s", name)
+		case name == "" || !params.mayHave(name) && !metrics.mayHave(name):
+			return "", suggest(strings.TrimPrefix(param, "metric_"), slices.Concat(params.names(), metrics.names(), fixed))
+		}
+		return name, ""
+	})
+}
+
+func (r reportReader) needNumbers(n *doc.Node, column, table, stat string) {
+	if stat != "count" && slices.Contains(fixedColumns[table].other, column) {
+		r.fail(n, fmt.Sprintf("the column `%s` holds no numbers", column), "name one that does, or use stat: count")
+	}
+}

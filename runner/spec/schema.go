@@ -1,0 +1,81 @@
+package spec
+
+import (
+	"encoding/json"
+	"maps"
+)
+
+// shape is a piece of JSON Schema.
+type shape map[string]any
+
+var (
+	scalarShape   = shape{"type": []string{"string", "number", "boolean"}}
+	filledShape   = matching(`\$\{\{`)
+	numberShape   = anyOf(shape{"type": "number"}, filledShape)
+	durationShape = anyOf(matching(durationPattern), filledShape)
+	sizeShape     = anyOf(matching(sizePattern), filledShape)
+	percentShape  = anyOf(matching(percentPattern), filledShape)
+	boundShape    = anyOf(numberShape, matching(durationPattern), matching(sizePattern))
+	statShape     = anyOf(enum(namedStats...), matching(percentilePattern))
+	parallelShape = anyOf(wholeShape(1), enum("all"))
+	commandShape  = anyOf(scalarShape, listOf(scalarShape))
+	matrixShape   = mapOf(anyOf(shape{"type": "array", "minItems": 1}, filledShape))
+	excludeShape  = listOf(shape{"type": "object", "minProperties": 1})
+)
+
+func anyOf(shapes ...shape) shape   { return shape{"anyOf": shapes} }
+func matching(pattern string) shape { return shape{"type": "string", "pattern": pattern} }
+func listOf(item shape) shape       { return shape{"type": "array", "items": item} }
+func mapOf(value shape) shape       { return shape{"type": "object", "additionalProperties": value} }
+func ref(section string) shape      { return shape{"$ref": "#/$defs/" + section} }
+func enum(words ...string) shape    { return anyOf(shape{"enum": words}, filledShape) }
+
+func wholeShape(least int) shape {
+	return anyOf(shape{"type": "integer", "minimum": least}, filledShape)
+}
+
+func exactlyOneOf[T ~string](keys ...T) []shape {
+	choices := make([]shape, len(keys))
+	for i, k := range keys {
+		choices[i] = shape{"required": []T{k}}
+	}
+	return choices
+}
+
+// Schema returns the JSON Schema of job files, for editors. Load checks much more than a schema can.
+func Schema() json.RawMessage {
+	definitions := map[string]shape{}
+	for _, s := range sections {
+		definitions[s.name] = s.shape()
+	}
+	definitions[stepKeys.name]["oneOf"] = exactlyOneOf(verbs...)
+	definitions[selectKeys.name]["oneOf"] = exactlyOneOf("min", "max")
+	schema := definitions[jobKeys.name]
+	delete(definitions, jobKeys.name)
+	schema["$schema"] = "https://json-schema.org/draft/2020-12/schema"
+	schema["title"] = "lfbatch job"
+	schema["patternProperties"] = shape{"^" + ignoredPrefix: true}
+	schema["$defs"] = definitions
+	text, err := json.Marshal(schema)
+	if err != nil {
+		panic(err) // it holds nothing but maps, lists, strings and numbers
+	}
+	return text
+}
+
+func (s *section) shape() shape {
+	properties := shape{}
+	for _, k := range s.keys {
+		property := maps.Clone(k.shape)
+		property["description"] = k.help
+		if notBuilt[s.name+"."+k.name] {
+			property["description"] = k.help + " Not built yet: a job that uses it is refused."
+		}
+		properties[k.name] = property
+	}
+	object := shape{"type": "object", "properties": properties, "additionalProperties": false}
+	if s.required != nil {
+		object["required"] = s.required
+	}
+	return object
+}
