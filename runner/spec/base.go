@@ -20,6 +20,7 @@ func (n *Node) Tree() (*Tree, error) {
 
 func (d *decoder) tree() *Tree {
 	job := d.job.root
+	readSeed(d.node, d.findings)
 	return &Tree{
 		Base:        d.base(d.section(job.Get("base"), &baseKeys)),
 		CopyRestore: d.choice(job.Get("restore"), restoreModes) == "copy",
@@ -74,7 +75,7 @@ func (d *decoder) image(n *doc.Node) string {
 	if image == "" || image == "host" {
 		return image
 	}
-	if _, err := imagename.ParseReference(image); err != nil || strings.ContainsAny(image[:1], "./") {
+	if _, err := imagename.ParseReference(image); err != nil || strings.Trim(image, "./") != image {
 		d.fail(n, quote(image)+" is not an image", "write host, a reference such as python:3.12-slim, oci:DIR, docker-archive:FILE or dir:DIR")
 	}
 	return image

@@ -40,8 +40,8 @@ func (d *decoder) script(n *doc.Node) (argv []string, text string) {
 		d.fail(n, "values cannot be kept literal in this command: "+err.Error(), "rewrite it, or pass the value through `env`")
 	case strings.TrimSpace(n.Text) == "":
 		d.fail(n, "the command is empty", "write one")
-	case t.isReference() && strings.Contains(values[0], " "):
-		d.warn(n, "a value stays one word, so all of "+quote(values[0])+" is taken as a program's name", "to run a value as code, use a `shell` step")
+	case t.isReference() && (!t.known || strings.Contains(values[0], " ")):
+		d.warn(n, "a value stays one word, so all of "+n.Text+" is taken as a program's name", "to run a value as code, use a `shell` step")
 	case len(values) == 0:
 		if err := literal.Check(n.Text); err != nil {
 			d.warn(n, "this command goes to /bin/sh, and "+err.Error(), "rewrite it, or name a shell: [bash, -c, ...]")

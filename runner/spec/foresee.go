@@ -54,7 +54,7 @@ func foresee(job *Job, f *findings, faulty bool) *foresight {
 	sample := s.sample(roots, job.matrix)
 	for _, i := range sample {
 		before := s.mistakes.added
-		root := job.rootAt(i, f)
+		root := job.rootAt(i)
 		root.mainless = newDecoder(root.scope(), f).tree().Base.mainless() && s.mistakes.added == before
 		s.descend(visitor{root, s.work(root, faulty), 1, 1, roots.covered})
 	}

@@ -40,24 +40,28 @@ type Node struct {
 func (j *Job) Roots() iter.Seq[*Node] {
 	return func(yield func(*Node) bool) {
 		for index := range j.Trials * j.matrix.len() {
-			if !yield(j.rootAt(index, &findings{})) { // a seed that Load has not checked falls back to 0
+			if !yield(j.rootAt(index)) {
 				return
 			}
 		}
 	}
 }
 
-func (j *Job) rootAt(index int, f *findings) *Node {
+func (j *Job) rootAt(index int) *Node {
 	combinations := j.matrix.len()
 	root := &Node{Path: "root", Index: index, Trial: index / combinations, Combination: index % combinations, job: j}
 	if j.Trials*combinations > 1 {
 		root.Path += "-" + strconv.Itoa(index)
 	}
 	root.params = j.matrix.at(root.Combination)
-	d := newDecoder(scope{job: j, node: root, unseeded: true}, f)
-	root.jobSeed = d.whole(j.root.Get("seed"), 0, 0, math.MaxInt)
+	root.jobSeed = readSeed(root, &findings{}) // Tree reports a mistake in it
 	root.deriveSeed()
 	return root
+}
+
+func readSeed(root *Node, f *findings) int {
+	d := newDecoder(scope{job: root.job, node: root, unseeded: true}, f)
+	return d.whole(root.job.root.Get("seed"), 0, 0, math.MaxInt)
 }
 
 // deriveSeed must never change: a job's results depend on it.

@@ -88,15 +88,14 @@ func (s scope) named(name string) *doc.Node {
 	if s.pending.Get(name) != nil {
 		return late
 	}
+	open := s.childless
 	for n := s.node; n != nil; n = n.Parent {
 		if value := n.params.Get(name); value != nil {
 			return value
 		}
-		if n.unproposed { // a proposal can bring any name, and hide a var or an ancestor's parameter
-			return late
-		}
+		open = open || n.unproposed // a proposal can bring any name
 	}
-	if value := s.job.vars.Get(name); value != nil || !s.childless {
+	if value := s.job.vars.Get(name); value != nil || !open {
 		return value
 	}
 	return late

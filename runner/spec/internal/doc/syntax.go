@@ -25,6 +25,10 @@ func explain(err error, decoder *yaml.Decoder, lines [][]rune) []Fault {
 		remedy = "define it above with &name, or quote a value that starts with *"
 	case has("tab character") || strings.HasPrefix(string(line), before+"\t"):
 		return tabFaults(pos, lines)
+	case strings.HasPrefix(string(line), "```"):
+		cause, remedy = "this is a Markdown code fence", "remove the lines that start with ```"
+	case noBreakSpace(lines, pos).Line > 0:
+		pos, cause, remedy = noBreakSpace(lines, pos), "this is a no-break space, as pasted from a web page", "type a plain space"
 	case has("expected ','") && strings.HasSuffix(before, "$"):
 		pos.Column--
 		cause, remedy = "inside [...] or {...}, YAML needs ${{ }} quoted", `write "${{ name }}"`
@@ -70,6 +74,17 @@ func tabFaults(first Pos, lines [][]rune) []Fault {
 		}
 	}
 	return faults
+}
+
+// noBreakSpace finds one that stands where YAML needs a space, at the error or on the line above, or returns no place.
+func noBreakSpace(lines [][]rune, near Pos) Pos {
+	for number := near.Line - 1; number <= near.Line; number++ {
+		line := lineAt(lines, number)
+		if i := slices.Index(line, '\u00a0'); i == 0 || i > 0 && strings.ContainsRune(" :-", line[i-1]) {
+			return Pos{number, i + 1}
+		}
+	}
+	return Pos{}
 }
 
 func lineAt(lines [][]rune, number int) []rune {
