@@ -12,9 +12,9 @@ import (
 	"strings"
 )
 
-// The patterns name file types, so that what Python leaves beside a workload is never embedded.
+// Within a folder, names that start with _ or . are left out, and so is Python's __pycache__.
 //
-//go:embed *.yaml */*.py
+//go:embed *
 var files embed.FS
 
 // ErrUnknown is Write's error for a name that is not among Names.
@@ -35,9 +35,19 @@ func Write(name, dir string) ([]string, error) {
 	if !slices.Contains(Names(), name) {
 		return nil, fmt.Errorf("%q: %w; use one of: %s", name, ErrUnknown, strings.Join(Names(), ", "))
 	}
-	workload, _ := fs.Glob(files, name+"/*")
-	paths := append([]string{name + ".yaml"}, workload...)
-	if taken := existing(dir, name, paths); taken != nil {
+	paths := []string{name + ".yaml"}
+	var folders []string
+	_ = fs.WalkDir(files, name, func(path string, entry fs.DirEntry, err error) error { // it fails if there is no workload
+		switch {
+		case err != nil:
+		case entry.IsDir():
+			folders = append(folders, path)
+		default:
+			paths = append(paths, path)
+		}
+		return err
+	})
+	if taken := existing(dir, folders, paths); taken != nil {
 		return nil, fmt.Errorf("%s: %w; nothing was written, so move it away or use another folder", strings.Join(taken, ", "), fs.ErrExist)
 	}
 	for _, path := range paths {
@@ -48,10 +58,12 @@ func Write(name, dir string) ([]string, error) {
 	return paths, nil
 }
 
-// existing returns what stands in the way of the paths, which may be a file in the place of the workload's folder.
-func existing(dir, folder string, paths []string) (taken []string) {
-	if info, err := os.Stat(filepath.Join(dir, folder)); len(paths) > 1 && err == nil && !info.IsDir() {
-		taken = append(taken, folder)
+// existing returns what stands in the way of the paths, which may be a file in the place of one of their folders.
+func existing(dir string, folders, paths []string) (taken []string) {
+	for _, folder := range folders {
+		if info, err := os.Stat(filepath.Join(dir, folder)); err == nil && !info.IsDir() {
+			taken = append(taken, folder)
+		}
 	}
 	for _, path := range paths {
 		if _, err := os.Lstat(filepath.Join(dir, path)); err == nil {

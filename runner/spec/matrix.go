@@ -168,7 +168,7 @@ func (d *decoder) exclude(m *matrix, n *doc.Node) {
 	for i := range m.product {
 		fails := func(c condition) bool { return !c.matches[c.axis.indexIn(i)] }
 		if !slices.ContainsFunc(rules, func(rule []condition) bool { return !slices.ContainsFunc(rule, fails) }) {
-			m.kept = append(m.kept, int32(i)) //nolint:gosec // at most MaxNodes
+			m.kept = append(m.kept, int32(i))
 		}
 	}
 	if m.kept == nil {
