@@ -54,7 +54,7 @@ func conclude(ctx context.Context, err error) int {
 	case invalid:
 		code = exitUsage
 	case ctx.Err() != nil:
-		code, err = exitInterrupted, errors.New("interrupted")
+		code, err = exitInterrupted, fmt.Errorf("interrupted: %w", err)
 	}
 	switch {
 	case invalid:

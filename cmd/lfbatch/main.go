@@ -65,11 +65,18 @@ func execute(args []string) int {
 		return usageFailure(err, len(args) == 0)
 	}
 
-	// Signals stay caught until the end: a second Ctrl-C must not cut the clean-up short.
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	// Only a command that takes the context catches signals; any other is simply ended by them. They stay caught
+	// until the end, since a second Ctrl-C must not cut the clean-up short.
+	ctx, stop := context.Background(), func() {}
+	err = command.BindSingletonProvider(func() (context.Context, error) {
+		ctx, stop = signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+		return ctx, nil
+	})
+	if err == nil {
+		err = command.Run(&cli.Globals)
+	}
 	defer stop()
-	command.BindTo(ctx, (*context.Context)(nil))
-	return conclude(ctx, command.Run(&cli.Globals))
+	return conclude(ctx, err)
 }
 
 func usageFailure(err error, bare bool) int {
