@@ -92,26 +92,24 @@ class Database:
 
     def obey(self, line: str) -> str:
         """Carry out one line of standard input, and return the line to print."""
-        match line.split():
-            case ["apply", name] if name in PLANS:
-                start = time.perf_counter()
-                self.plan = PLANS[name]
-                self.connection.executescript(self.plan.migration)
-                return f"applied apply_ms={ms_since(start):.3f}"
-            case ["query"]:
-                return f"query_ms={self.time_query():.4f}"
-            case _:
-                return f"error: expected `query`, or `apply` and one of {', '.join(PLANS)}"
+        verb, _, name = line.strip().partition(" ")
+        if verb == "query":
+            return f"query_ms={self.time_query():.4f}"
+        if verb != "apply" or name not in PLANS:
+            return f"error: expected `query`, or `apply` and one of {', '.join(PLANS)}"
+        start = time.perf_counter()
+        self.plan = PLANS[name]
+        self.connection.executescript(self.plan.migration)
+        return f"applied apply_ms={ms_since(start):.3f}"
 
     def answer(self, request: str) -> object:
         """Answer one line from the socket: `rows`, `spending CUSTOMER`, or SQL."""
-        match request.split():
-            case ["rows"]:
-                return self.rows
-            case ["spending", customer]:
-                return self.spending(int(customer))
-            case _:
-                return self.connection.execute(request).fetchall()
+        verb, _, customer = request.strip().partition(" ")
+        if verb == "rows":
+            return self.rows
+        if verb == "spending":
+            return self.spending(int(customer))
+        return self.connection.execute(request).fetchall()
 
 
 def serve(database: Database, listener: socket.socket) -> None:

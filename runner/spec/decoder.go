@@ -64,13 +64,11 @@ func (d *decoder) section(n *doc.Node, s *section) *doc.Node {
 		return nil
 	}
 	valid := &doc.Node{Pos: n.Pos, Kind: doc.Map}
-	unknown := false
 	for _, entry := range n.Entries {
 		name := entry.Key.Text
 		switch {
 		case s == &jobKeys && strings.HasPrefix(name, ignoredPrefix):
 		case !slices.ContainsFunc(s.keys, func(k key) bool { return k.name == name }):
-			unknown = true
 			d.fail(entry.Key, fmt.Sprintf("unknown key %s in %s", quote(name), s.title), unknownKeyRemedy(name, s))
 		case notBuilt[s.name+"."+name]:
 			d.fail(entry.Key, fmt.Sprintf("`%s` in %s is not built yet", name, s.title), "remove it")
@@ -81,7 +79,7 @@ func (d *decoder) section(n *doc.Node, s *section) *doc.Node {
 		}
 	}
 	for _, name := range s.required {
-		if n.Get(name) == nil && !(unknown && misspelt(name, n, s)) {
+		if n.Get(name) == nil && !misspelt(name, n, s) {
 			d.fail(n, fmt.Sprintf("%s needs `%s`", s.title, name), "add it. "+s.keys[slices.Index(s.names(), name)].help)
 		}
 	}

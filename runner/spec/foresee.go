@@ -65,7 +65,7 @@ func foresee(job *Job, f *findings, faulty bool) *foresight {
 
 func (s *foresight) tallyOf(g *Group, keys *doc.Node) *tally {
 	if s.levels[g] == nil {
-		s.levels[g] = &tally{size: keys.Size() - keys.Get("forks").Size()}
+		s.levels[g] = &tally{size: keys.Size() - keys.Get("forks").Size() - keys.Get("matrix").Size()}
 	}
 	return s.levels[g]
 }
@@ -73,7 +73,7 @@ func (s *foresight) tallyOf(g *Group, keys *doc.Node) *tally {
 // sample returns the combinations to check: all of them while the budget lasts.
 func (s *foresight) sample(t *tally, m *matrix) []int {
 	if cost := t.size * m.len(); cost <= s.budget {
-		s.budget -= cost + m.product
+		s.budget -= cost + m.product*len(m.axes)
 		all := make([]int, m.len())
 		for i := range all {
 			all[i] = i

@@ -162,6 +162,7 @@ func TestLimits(t *testing.T) {
 		"larger than 1 MiB":       header + "#" + strings.Repeat("x", maxFileBytes),
 		"nested more than 200":    header + "x-a: " + strings.Repeat("[", 201) + strings.Repeat("]", 201),
 		"max depth":               header + "x-a: " + strings.Repeat("[", 20000),
+		"more than 1000 keys":     header + "x-a: {" + strings.Trim(numbers(1001), "[]") + "}",
 		"aliases expanded":        bomb,
 		"value passes 1 MiB":      varBomb,
 		"from 1 to 1000000":       header + "forks: [{name: a, count: 1000001}]",

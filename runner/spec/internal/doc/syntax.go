@@ -43,7 +43,7 @@ func explain(err error, decoder *yaml.Decoder, lines [][]rune) []Fault {
 	case has("escape"), has("hexdecimal"):
 		remedy = "put text with backslashes in single quotes"
 	case has("cannot start any token"), has("alphabetic or numeric"):
-		remedy = "quote a value that starts with one of @ ` % * &"
+		remedy = "quote a value that starts with one of [ { @ ` % * &"
 	case has("expected key"), has("'-' indicator"):
 		remedy = "line this up with its neighbours; if a value starts with a quote or a bracket, quote all of it"
 	case has("exceeded max depth"):

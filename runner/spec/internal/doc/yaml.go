@@ -13,6 +13,7 @@ import (
 // The limits on a document, once its aliases are expanded.
 const (
 	MaxNesting  = 200
+	MaxKeys     = 1000
 	MaxValues   = 500_000
 	MaxExpanded = 16 << 20
 )
@@ -99,6 +100,8 @@ func (b *builder) admit(y *yaml.Node, depth int) bool {
 		b.fail(posOf(y), fmt.Sprintf("the alias *%s stands inside its own anchor", y.Value), "to repeat a group, use `depth`")
 	case depth > MaxNesting:
 		b.fail(posOf(y), fmt.Sprintf("lists and maps are nested more than %d deep", MaxNesting), "to repeat a group, use `depth`")
+	case y.Kind == yaml.MappingNode && len(y.Content) > 2*MaxKeys:
+		b.fail(posOf(y), fmt.Sprintf("this map has more than %d keys", MaxKeys), "move data into a file, under `base.files`")
 	case b.values > MaxValues || b.bytes > MaxExpanded:
 		cause := fmt.Sprintf("with its aliases expanded, the job passes %d values or %d MiB", MaxValues, MaxExpanded>>20)
 		b.fail(posOf(y), cause, "use `count` or `matrix` to repeat things")
