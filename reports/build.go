@@ -16,6 +16,7 @@ import (
 
 	"github.com/lfbatch/lfbatch/reports/internal/chart"
 	"github.com/lfbatch/lfbatch/reports/internal/export"
+	"github.com/lfbatch/lfbatch/reports/internal/page"
 	"github.com/lfbatch/lfbatch/reports/internal/results"
 	"github.com/lfbatch/lfbatch/reports/internal/summary"
 )
@@ -48,7 +49,7 @@ func Build(dir string) (*Summary, error) {
 	return &Summary{verdict}, nil
 }
 
-// illustrate writes the plots.
+// illustrate writes the plots, and then the page that holds them.
 func illustrate(run *results.Run, verdict *summary.Summary) error {
 	figures, warnings, err := chart.Plots(run)
 	if err != nil {
@@ -61,16 +62,29 @@ func illustrate(run *results.Run, verdict *summary.Summary) error {
 	}
 	var work errgroup.Group
 	work.SetLimit(runtime.GOMAXPROCS(0))
-	for _, figure := range figures {
-		work.Go(func() error {
-			path := filepath.Join(dir, figure.Name)
-			if err := export.File(path+".svg", figure.WriteSVG); err != nil {
-				return err
-			}
-			return export.File(path+".png", figure.WritePNG)
+	images := make([]page.Image, len(figures))
+	for i, figure := range figures {
+		work.Go(func() (err error) {
+			images[i], err = writePlot(dir, figure)
+			return err
 		})
 	}
-	return work.Wait()
+	if err := work.Wait(); err != nil {
+		return err
+	}
+	return export.File(filepath.Join(run.Dir, "report.html"), func(w io.Writer) error {
+		return page.Report(w, run, verdict, images)
+	})
+}
+
+func writePlot(dir string, figure *chart.Figure) (page.Image, error) {
+	var svg bytes.Buffer
+	path := filepath.Join(dir, figure.Name)
+	err := export.File(path+".svg", func(w io.Writer) error { return figure.WriteSVG(io.MultiWriter(w, &svg)) })
+	if err != nil {
+		return page.Image{}, err
+	}
+	return page.Image{Title: figure.Title, SVG: svg.Bytes()}, export.File(path+".png", figure.WritePNG)
 }
 
 // ChecksFailed says that a bound was broken or a check matched no value.

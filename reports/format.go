@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/lfbatch/lfbatch/reports/internal/display"
+	"github.com/lfbatch/lfbatch/reports/internal/regress"
 	"github.com/lfbatch/lfbatch/reports/internal/results"
 	"github.com/lfbatch/lfbatch/runner/journal"
 )
@@ -49,7 +50,9 @@ func unsupported(format Format) error {
 
 // IsBadInput says that an error lies in what the user named, and not in the machine or in lfbatch.
 func IsBadInput(err error) bool {
-	for _, cause := range []error{journal.ErrNotARun, journal.ErrNewerFormat, journal.ErrDamaged, results.ErrNoNode} {
+	for _, cause := range []error{
+		journal.ErrNotARun, journal.ErrNewerFormat, journal.ErrDamaged, journal.ErrOccupied, results.ErrNoNode, regress.ErrNothingToJudge,
+	} {
 		if errors.Is(err, cause) {
 			return true
 		}

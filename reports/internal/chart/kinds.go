@@ -31,7 +31,7 @@ func (f *Figure) sum(d *data, stat statistic, spread string) (sums []summed, ext
 	fewest, most := len(d.points), 0
 	spreads := stat.name != "sum" && stat.name != "count"
 	for _, b := range buckets(d.points) {
-		s := summed{bucket: b, value: min(largest, max(-largest, stat.reduce(b.values)))}
+		s := summed{bucket: b, value: bounded(stat.reduce(b.values))}
 		s.low, s.high = s.value, s.value
 		if spreads {
 			s.low, s.high = stats.Quantile(b.values, 0.1), stats.Quantile(b.values, 0.9)

@@ -2,7 +2,6 @@ package chart
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"gonum.org/v1/plot"
@@ -14,12 +13,8 @@ import (
 	"github.com/lfbatch/lfbatch/runner/journal"
 )
 
-const (
-	// crowd is the number of childless siblings past which they are packed in a block, not a column.
-	crowd = 24
-	// A tree is labelled if it has at most so many rows and levels.
-	labelledRows, labelledDepth = 48, 6
-)
+// A tree is labelled if it has at most so many rows and levels.
+const labelledRows, labelledDepth = 60, 16
 
 // standing is how a node is drawn. A later one is drawn over an earlier one.
 type standing int
@@ -50,71 +45,23 @@ func standingOf(node *results.Node) standing {
 	return notRun
 }
 
-// layout places each node: its depth runs to the right, and the leaves take a row each, downwards.
-type layout struct {
-	nodes []*results.Node
-	// x, y and packed go by Row.
-	x, y   []float64
-	packed []bool
-	rows   float64
-	depth  int
-	// across is the most nodes that a block has in a row.
-	across int
-}
-
-func (l *layout) place(node *results.Node) {
-	l.x[node.Row], l.depth = float64(node.Depth), max(l.depth, node.Depth)
-	if len(node.Children) == 0 {
-		l.y[node.Row] = l.rows
-		l.rows++
-		return
-	}
-	block := slices.DeleteFunc(slices.Clone(node.Children), func(n *results.Node) bool { return len(n.Children) > 0 || n.Winning })
-	if len(block) > crowd {
-		l.pack(block)
-	}
-	top, bottom := math.Inf(1), math.Inf(-1)
-	for _, child := range node.Children {
-		if !l.packed[child.Row] {
-			l.place(child)
-		}
-		top, bottom = min(top, l.y[child.Row]), max(bottom, l.y[child.Row])
-	}
-	l.y[node.Row] = (top + bottom) / 2
-}
-
-func (l *layout) pack(block []*results.Node) {
-	across := 10 * int(math.Ceil(math.Sqrt(float64(len(block)))/10))
-	for i, node := range block {
-		l.packed[node.Row] = true
-		l.x[node.Row] = float64(node.Depth) + 0.8*float64(i%across)/float64(across)
-		l.y[node.Row] = l.rows + float64(i/across)
-	}
-	l.rows = l.y[block[len(block)-1].Row] + 1
-	l.depth, l.across = max(l.depth, block[0].Depth), max(l.across, across)
-}
-
 func tree(run *results.Run) *Figure {
-	count := len(run.Nodes)
-	if count == 0 {
+	if len(run.Nodes) == 0 {
 		return nil
 	}
-	l := &layout{nodes: run.Nodes, x: make([]float64, count), y: make([]float64, count), packed: make([]bool, count)}
-	for _, root := range run.Roots {
-		l.place(root)
-		l.rows += 0.5
+	l := newLayout(run, true)
+	height := 120 + 14*vg.Length(l.rows)
+	if l.rows > labelledRows || l.depth > labelledDepth {
+		l = newLayout(run, false)
+		height = min(700, 120+14*vg.Length(l.rows))
 	}
 	f := newFigure("The tree of " + run.Meta.Name)
-	f.Name, f.note = "tree", fmt.Sprintf("%s, to depth %d.", display.Count(count, "node"), l.depth)
+	f.Name, f.height = "tree", max(180, height)
+	f.note = fmt.Sprintf("%s, to depth %d.", display.Count(len(run.Nodes), "node"), l.depth)
 	if l.across > 0 {
 		f.note += " A block holds the many children of one node, in plan order."
 	}
-	f.height = min(640, max(200, 120+15*vg.Length(l.rows)))
-	labelled := l.rows <= labelledRows && l.depth <= labelledDepth
-	if labelled {
-		f.height = max(200, 120+15*vg.Length(l.rows))
-	}
-	l.axes(f.plot, labelled)
+	l.axes(f.plot)
 	counts := make([]int, len(standings))
 	for _, node := range run.Nodes {
 		counts[standingOf(node)]++
@@ -124,32 +71,35 @@ func tree(run *results.Run) *Figure {
 			f.legend = append(f.legend, legendEntry{label: fmt.Sprintf("%s (%d)", entry.label, counts[i]), look: entry.look})
 		}
 	}
-	f.paint(func(c draw.Canvas, at func(x, y float64) vg.Point) { l.draw(c, at, labelled) })
+	f.paint(l.draw)
 	return f
 }
 
-func (l *layout) axes(p *plot.Plot, labelled bool) {
+func (l *layout) axes(p *plot.Plot) {
 	p.HideY()
 	deepest := float64(l.depth)
-	p.Y.Min, p.Y.Max = -l.rows*1.01, 1
-	p.X.Min, p.X.Max = -0.02*deepest-0.05, 1.02*deepest+0.1
+	p.Y.Min, p.Y.Max = -l.rows*1.01, 1+l.rows*0.01
+	p.X.Max = 1.02*deepest + 0.1
 	if l.across > 0 {
-		p.X.Max = deepest + 0.9
+		p.X.Max = deepest + blockWidth + 0.1
 	}
-	if labelled {
+	if l.outline && l.across > 0 {
 		p.X.Max = max(p.X.Max, 1.7*deepest+0.3)
+	} else if l.outline {
+		p.X.Max = max(12, 2.2*deepest)
 	}
+	p.X.Min = -0.015 * p.X.Max
 	p.X.Label.Text, p.X.Tick.Marker = "depth", linearTicks(0, deepest+0.01, 1, true)
 }
 
-func (l *layout) draw(c draw.Canvas, place func(x, y float64) vg.Point, labelled bool) {
+func (l *layout) draw(c draw.Canvas, place func(x, y float64) vg.Point) {
 	at := func(node *results.Node) vg.Point { return place(l.x[node.Row], -l.y[node.Row]) }
 	cell := place(1, 0).Sub(place(0, -1))
-	room := cell.Y
+	room := min(cell.X, cell.Y)
 	if l.across > 0 {
-		room = min(room, cell.X*0.8/vg.Length(l.across))
+		room = min(room, cell.X*blockWidth/vg.Length(l.across))
 	}
-	radius := min(3.5, max(1.2, min(room, cell.X)*0.4))
+	radius := min(3.5, max(1.3, room*0.4))
 	var plain, won [][]vg.Point
 	dots := make([][]vg.Point, len(standings))
 	for _, node := range l.nodes {
@@ -158,7 +108,10 @@ func (l *layout) draw(c draw.Canvas, place func(x, y float64) vg.Point, labelled
 			continue
 		}
 		from, to := at(node.Parent), at(node)
-		bend := to.X - min(cell.X/2, 24)
+		bend := to.X - min(cell.X*(1-blockWidth)*0.8, 24)
+		if l.outline {
+			bend = from.X
+		}
 		edge := []vg.Point{from, {X: bend, Y: from.Y}, {X: bend, Y: to.Y}, to}
 		if node.Winning {
 			won = append(won, edge)
@@ -175,9 +128,7 @@ func (l *layout) draw(c draw.Canvas, place func(x, y float64) vg.Point, labelled
 		}
 		standings[i].look.dots(c, points, size)
 	}
-	if labelled {
-		l.label(c, at, cell.X)
-	}
+	l.label(c, at)
 }
 
 // strokeTogether draws many lines as one path, which is far quicker and smaller than a path each.
@@ -198,23 +149,22 @@ func strokeTogether(c draw.Canvas, style draw.LineStyle, lines [][]vg.Point) {
 	c.Stroke(path)
 }
 
-func (l *layout) label(c draw.Canvas, at func(*results.Node) vg.Point, level vg.Length) {
+// label names every node of an outline, and otherwise each root that has parameters and room above it.
+func (l *layout) label(c draw.Canvas, at func(*results.Node) vg.Point) {
 	style := textStyle(9, ink)
+	lastRoot := c.Max.Y + 100
 	for _, node := range l.nodes {
-		if l.packed[node.Row] {
+		where := at(node).Add(vg.Point{X: 7, Y: 0.8})
+		switch {
+		case l.outline && !l.packed[node.Row]:
+		case node.Parent == nil && len(node.Params) > 0 && lastRoot-where.Y > 24:
+			lastRoot, where.Y = where.Y, where.Y+7
+		default:
 			continue
 		}
-		where := at(node).Add(vg.Point{X: 7})
-		room := c.Max.X - where.X
-		if len(node.Children) > 0 {
-			where.Y, room = where.Y+6, level-34
-		}
 		words := display.Join("  ", caption(node, node.OwnParams()), node.Score())
-		if style.Width(words) > room && len(node.OwnParams()) > 0 {
-			words = display.Join("  ", display.Params(node.OwnParams()), node.Score())
-		}
-		size := 120
-		for size > 4 && style.Width(display.Clip(words, size)) > room {
+		size := 140
+		for size > 4 && where.X+style.Width(display.Clip(words, size)) > c.Max.X {
 			size = size * 9 / 10
 		}
 		c.FillText(style, where, display.Clip(words, size))

@@ -16,7 +16,7 @@ const Unfinished journal.Status = "unfinished"
 const (
 	// explainedFailures is how many failures come with their output.
 	explainedFailures = 100
-	failureLines      = 8
+	failureLines      = 6
 	failureBytes      = 1000
 )
 
