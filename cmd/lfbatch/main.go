@@ -29,9 +29,11 @@ type commands struct {
 	Schema   schemaCommand   `cmd:"" help:"Print the JSON Schema of job files."`
 
 	// Reading a run.
-	Tree   treeCommand   `cmd:"" help:"Show the nodes of a run, and its winning path."`
-	Logs   logsCommand   `cmd:"" help:"Show the steps and output of a node."`
-	Report reportCommand `cmd:"" help:"Rebuild the tables, plots and page of a run, and print its summary."`
+	Tree    treeCommand    `cmd:"" help:"Show the nodes of a run, and its winning path."`
+	Logs    logsCommand    `cmd:"" help:"Show the steps and output of a node."`
+	Report  reportCommand  `cmd:"" help:"Rebuild the tables, plots and page of a run, and print its summary."`
+	Compare compareCommand `cmd:"" help:"Find regressions between two runs."`
+	History historyCommand `cmd:"" help:"Chart a folder of runs, and find since which commit they got worse."`
 
 	// Looking after the machine.
 }

@@ -107,6 +107,11 @@ func (v *Value) UnmarshalJSON(data []byte) error {
 		*v = Value{Text: box.Number + string(box.Base64), Number: box.Number != ""}
 		return err
 	}
+	// Output is most of a journal. Go unquotes it several times faster, and refuses the few escapes that only JSON has.
+	if text, err := strconv.Unquote(string(data)); err == nil {
+		v.Text = text
+		return nil
+	}
 	return json.Unmarshal(data, &v.Text)
 }
 

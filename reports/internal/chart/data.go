@@ -97,9 +97,6 @@ func newQuery(run *results.Run, spec journal.Plot) (*query, error) {
 		defaultX = "elapsed_ms"
 	}
 	names := []string{cmp.Or(spec.X, defaultX), spec.Y}
-	if spec.Y == "" && spec.Stat == "count" {
-		names[1] = "node"
-	}
 	if spec.By != "" {
 		names = append(names, spec.By)
 	}

@@ -116,7 +116,8 @@ func (f *Figure) drawLegend(c draw.Canvas) vg.Length {
 	if len(f.legend) == 0 {
 		return 0
 	}
-	const sample vg.Length = 22
+	// An SVG may be shown in a wider font than it was laid out in.
+	const sample, fallbackSlack vg.Length = 22, 1.08
 	style := textStyle(10, ink)
 	shown := f.legend[:min(len(f.legend), legendEntries)]
 	title := display.Clip(f.legendTitle, 30)
@@ -124,7 +125,7 @@ func (f *Figure) drawLegend(c draw.Canvas) vg.Length {
 	wide := max(style.Width(title), 50)
 	for i, entry := range shown {
 		labels[i] = display.Clip(entry.label, 44)
-		wide = max(wide, sample+style.Width(labels[i]))
+		wide = max(wide, sample+fallbackSlack*style.Width(labels[i]))
 	}
 	at := vg.Point{X: c.Max.X - wide, Y: c.Max.Y - 5}
 	if title != "" {

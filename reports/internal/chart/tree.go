@@ -158,7 +158,7 @@ func (l *layout) label(c draw.Canvas, at func(*results.Node) vg.Point) {
 		switch {
 		case l.outline && !l.packed[node.Row]:
 		case node.Parent == nil && len(node.Params) > 0 && lastRoot-where.Y > 24:
-			lastRoot, where.Y = where.Y, where.Y+7
+			lastRoot, where.Y = where.Y, where.Y+9
 		default:
 			continue
 		}

@@ -31,7 +31,7 @@ func Trend(series *regress.Series) *Figure {
 			extent = append(extent, bounded(*night.Low), bounded(*night.High))
 		}
 	}
-	scaleAxis(&f.plot.Y, series.Measured(), extent, grounded)
+	scaleAxis(&f.plot.Y, series.Measured, extent, grounded)
 	f.nightAxis(series.Nights)
 	f.grid()
 	f.legend = []legendEntry{
@@ -53,7 +53,7 @@ func bounded[F ~float64](f F) float64 { return min(largest, max(-largest, float6
 func (f *Figure) nightAxis(nights []regress.Night) {
 	last := len(nights) - 1
 	var ticks plot.ConstantTicks
-	for i := last; i >= 0; i -= 1 + last/8 {
+	for i := last; i >= 0; i -= 1 + last/7 {
 		ticks = append(ticks, plot.Tick{Value: float64(i), Label: nights[i].Label("\n")})
 	}
 	pad := max(0.5, 0.015*float64(last))
@@ -110,7 +110,7 @@ func drawShifts(c draw.Canvas, at func(x, y float64) vg.Point, shifts []regress.
 		style, label := textStyle(10, ink), display.Line(display.Join("  ", display.Percent(float64(shift.Change)), shift.Commits()))
 		where := vg.Point{X: foot.X + 5, Y: foot.Y + 20 + 14*vg.Length(age)}
 		if where.X+style.Width(label) > c.Max.X {
-			where.X, style.XAlign = foot.X-5, draw.XRight
+			where.X, style.XAlign = foot.X-16, draw.XRight
 		}
 		c.FillText(style, where, label)
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/lfbatch/lfbatch/reports/internal/results"
 )
@@ -57,4 +58,9 @@ func writeBoth(table *results.Table, arrowFile, csvFile io.Writer) error {
 }
 
 // valid replaces what is not UTF-8, for which readers refuse a whole file. The logs and the journal keep the bytes.
-func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
+func valid(text string) string {
+	if utf8.ValidString(text) { // much the faster of the two
+		return text
+	}
+	return strings.ToValidUTF8(text, "\uFFFD")
+}

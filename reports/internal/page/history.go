@@ -2,6 +2,7 @@ package page
 
 import (
 	"bytes"
+	"encoding/json"
 	"io"
 	"math"
 	"path/filepath"
@@ -40,7 +41,7 @@ func History(w io.Writer, history *regress.History) error {
 	}
 	return render(w, "history", "History: "+history.Verdict(), map[string]any{
 		"History": history, "Trends": trends, "Runs": display.Count(history.Runs, "run"),
-	})
+	}, func(w io.Writer) error { return json.NewEncoder(w).Encode(trends) })
 }
 
 func newTrend(title string, series *regress.Series) (trend, error) {
@@ -54,7 +55,7 @@ func newTrend(title string, series *regress.Series) (trend, error) {
 	for _, night := range slices.Backward(series.Nights[max(0, len(series.Nights)-listedNights):]) {
 		remark := night.Gap
 		if night.Suspect {
-			remark = regress.Suspect
+			remark = "suspect"
 		}
 		t.Nights = append(t.Nights, []any{
 			night.Date.UTC().Format(time.DateTime), display.Clip(night.Commit, 64), night.Value, series.Show(night.Value),

@@ -21,8 +21,9 @@ const Signature = `<meta name="generator" content="lfbatch">`
 //go:embed assets
 var assets embed.FS
 
-// render writes the page whose body is NAME.html and whose script is NAME.js.
-func render(w io.Writer, name, title string, body any) error {
+// render writes the page whose body is NAME.html and whose script is NAME.js. The script's data is what writeData
+// writes, with encoding/json, whose escapes keep it inside its element.
+func render(w io.Writer, name, title string, body any, writeData func(io.Writer) error) error {
 	functions := template.FuncMap{"line": display.Line, "lines": display.Block}
 	page, err := template.New("frame.html").Funcs(functions).ParseFS(assets, "assets/frame.html", "assets/"+name+".html")
 	if err != nil {
@@ -36,14 +37,23 @@ func render(w io.Writer, name, title string, body any) error {
 	}
 	script := string(parts[1]) + string(parts[2])
 	sum := sha256.Sum256([]byte(script))
-	return page.Execute(w, map[string]any{
-		"Title":  title,
-		"Body":   body,
-		"Style":  template.CSS(parts[0]), //nolint:gosec // an embedded asset
-		"Script": template.JS(script),    //nolint:gosec // an embedded asset
+	err = page.Execute(w, map[string]any{
+		"Title": title, "Body": body, "Style": template.CSS(parts[0]),
 		"Policy": fmt.Sprintf("default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-%s'",
 			base64.StdEncoding.EncodeToString(sum[:])),
 	})
+	if err != nil {
+		return err
+	}
+	// The data is streamed past the template, which would hold several copies of it.
+	if _, err := io.WriteString(w, `<script type="application/json" id="data">`); err != nil {
+		return err
+	}
+	if err := writeData(w); err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(w, "</script>\n<script>%s</script>\n</body>\n</html>\n", script)
+	return err
 }
 
 // Image is a chart, drawn as SVG.
@@ -54,5 +64,5 @@ type Image struct {
 
 // URL holds the whole image. As an img, an SVG can run nothing.
 func (i Image) URL() template.URL {
-	return template.URL("data:image/svg+xml;base64," + base64.StdEncoding.EncodeToString(i.SVG)) //nolint:gosec // base64
+	return template.URL("data:image/svg+xml;base64," + base64.StdEncoding.EncodeToString(i.SVG))
 }

@@ -1,6 +1,7 @@
 package page
 
 import (
+	"encoding/json"
 	"io"
 	"slices"
 	"strconv"
@@ -27,11 +28,6 @@ const (
 
 // hidden lists the columns that the script rebuilds or shows elsewhere.
 var hidden = []string{"run_id", "node", "parent", "stdout", "final_choice"}
-
-type reportData struct {
-	Columns []column `json:"columns"`
-	Nodes   []node   `json:"nodes"`
-}
 
 type column struct {
 	Name    string `json:"name"`
@@ -61,19 +57,15 @@ type step struct {
 
 // Report writes report.html.
 func Report(w io.Writer, run *results.Run, verdict *summary.Summary, plots []Image) error {
-	data, err := gather(run)
-	if err != nil {
-		return err
-	}
+	chosen, count := choose(run)
 	return render(w, "report", run.Meta.Name+": "+verdict.Verdict(), map[string]any{
-		"Meta": run.Meta, "Summary": verdict, "Plots": plots, "Facts": facts(run.Meta), "Data": data,
-		"LeftOut": len(run.Nodes) - len(data.Nodes),
-	})
+		"Meta": run.Meta, "Summary": verdict, "Plots": plots, "Facts": facts(run.Meta), "LeftOut": len(run.Nodes) - count,
+	}, func(w io.Writer) error { return writeNodes(json.NewEncoder(w), run, chosen, count) })
 }
 
 // choose marks, by Row, the nodes to list. Each comes with its ancestors.
-func choose(run *results.Run) []bool {
-	chosen, count := make([]bool, len(run.Nodes)), 0
+func choose(run *results.Run) (chosen []bool, count int) {
+	chosen = make([]bool, len(run.Nodes))
 	for _, wanted := range []func(*results.Node) bool{
 		func(n *results.Node) bool { return n.Winning }, (*results.Node).Failed, func(*results.Node) bool { return true },
 	} {
@@ -87,19 +79,22 @@ func choose(run *results.Run) []bool {
 			}
 		}
 	}
-	return chosen
+	return chosen, count
 }
 
-func gather(run *results.Run) (*reportData, error) {
+// writeNodes writes a line of columns, and then a line for each chosen node.
+func writeNodes(out *json.Encoder, run *results.Run, chosen []bool, listed int) error {
 	table := run.Tables()[0]
 	columns := slices.DeleteFunc(table.Columns, func(c *results.Column) bool { return slices.Contains(hidden, c.Name) })
-	data := &reportData{Nodes: []node{}}
-	for _, c := range columns {
-		data.Columns = append(data.Columns, column{display.Line(c.Name), c.Type == results.Int || c.Type == results.Float})
+	header := make([]column, len(columns))
+	for i, c := range columns {
+		header[i] = column{display.Line(c.Name), c.Type == results.Int || c.Type == results.Float}
 	}
-	chosen, index := choose(run), map[*results.Node]int{nil: -1}
-	listed, notable := min(len(run.Nodes), mostNodes), 0
-	err := table.Scan(columns, nil, func(n *results.Node, cells []results.Cell) error {
+	if err := out.Encode(header); err != nil {
+		return err
+	}
+	index, notable := map[*results.Node]int{nil: -1}, 0
+	return table.Scan(columns, nil, func(n *results.Node, cells []results.Cell) error {
 		if !chosen[n.Row] {
 			return nil
 		}
@@ -108,17 +103,19 @@ func gather(run *results.Run) (*reportData, error) {
 			Caption: display.Join("  ", display.Clip(display.Params(n.OwnParams()), 80), display.Clip(n.Score(), 40)),
 		}
 		for i, cell := range cells {
-			entry.Cells = append(entry.Cells, plain(cell, data.Columns[i].Numeric))
+			entry.Cells = append(entry.Cells, plain(cell, header[i].Numeric))
 		}
 		size, steps := min(mostOutput, outputBudget/listed), stepBudget/listed
 		if (n.Winning || n.Failed()) && notable < notableNodes {
 			size, steps, notable = mostOutput, max(steps, 100), notable+1
 		}
-		err := entry.addOutput(run, n, size, steps)
-		index[n], data.Nodes = len(data.Nodes), append(data.Nodes, entry)
-		return err
+		if err := entry.addOutput(run, n, size, steps); err != nil {
+			return err
+		}
+		next := len(index) - 1
+		index[n] = next
+		return out.Encode(entry)
 	})
-	return data, err
 }
 
 func plain(cell results.Cell, numeric bool) any {

@@ -11,7 +11,8 @@ import (
 const (
 	// FewestTrials is the least on each side from which a spread can be judged at all.
 	FewestTrials = 3
-	mostTrials   = 10000
+	// MostTrials is where the search for the number needed gives up.
+	MostTrials = 10000
 )
 
 // Difference is how a second sample differs from a first. Changes are fractions of the first: 0.1 is 10% higher.
@@ -88,7 +89,7 @@ func Compare(before, after []float64, threshold, alpha float64) Difference {
 	}
 	if !d.Settled {
 		d.Needed = max(FewestTrials, min(len(before), len(after))+1)
-		for threshold > 0 && d.Needed < mostTrials && !sharp(d.Needed, d.Needed) {
+		for threshold > 0 && d.Needed < MostTrials && !sharp(d.Needed, d.Needed) {
 			d.Needed += 1 + d.Needed/20
 		}
 	}

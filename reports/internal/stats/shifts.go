@@ -17,6 +17,7 @@ const (
 	// A shift must stand this many standard errors clear, which is high because every night is another chance of a false
 	// alarm. A suspect must stand this many deviations clear.
 	shiftScore, suspectScore = 4.5, 3
+	fewNights                = 5
 )
 
 // Shift is a lasting change of level.
@@ -102,15 +103,28 @@ func (w walk) shiftBy(start, night int) (at int, found bool) {
 		step := after - before
 		// Each of the last nights must be nearer to the new level than to the old.
 		lapsed := slices.ContainsFunc(w.values[night+1-Hold:night+1], func(v float64) bool { return (v-before)/step <= 0.5 })
-		if step == 0 || lapsed || !reaches(w.change(before, step), w.threshold) {
+		if step == 0 || lapsed {
 			continue
 		}
+		step = withoutFurthest(w.values[first:night+1], step) - before
 		standardError := w.noise(night) * math.Sqrt(1/float64(length)+1/float64(min(first-start, levelNights)))
-		if math.Abs(step) > shiftScore*standardError {
+		// As with Student's t, a noise that was measured on few nights asks for a wider margin.
+		score := shiftScore * (1 + fewNights/float64(min(night, memory)))
+		if reaches(w.change(before, step), w.threshold) && math.Abs(step) > score*standardError {
 			return w.locate(max(start+Hold, night-memory), night, before, after), true
 		}
 	}
 	return 0, false
+}
+
+// withoutFurthest is the median of all but the value that lies furthest in a direction, so that a spike cannot turn two
+// unlucky nights into a shift.
+func withoutFurthest(values []float64, direction float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	if direction > 0 {
+		return Median(sorted[:len(sorted)-1])
+	}
+	return Median(sorted[1:])
 }
 
 // locate returns the night from which the values are best explained by the new level.

@@ -1,4 +1,6 @@
-data.forEach((series, rank) => {
+const trends = data[0];
+
+trends.forEach((series, rank) => {
   Object.assign(series, { rank, article: byID(`series-${rank}`) });
   const details = series.article.querySelector("details");
   details.addEventListener("toggle", () => addTable(details, {
@@ -29,12 +31,12 @@ addTable(byID("series"), {
     },
     { name: "detail", value: (series) => series.detail },
   ],
-  rows: data,
+  rows: trends,
   example: "state=regression change>10 some text",
   pick: (series) => series.article.scrollIntoView(),
   // The charts follow the table, in which are shown and in their order.
   filtered: (matching) => {
-    data.forEach((series) => { series.article.hidden = true; });
+    trends.forEach((series) => { series.article.hidden = true; });
     matching.forEach((series, order) => {
       series.article.hidden = false;
       series.article.style.order = order;

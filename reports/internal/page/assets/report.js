@@ -1,5 +1,5 @@
 const rowHeight = 24;
-const nodes = data.nodes;
+const nodes = data.slice(1);
 
 function formatCell(name, value) {
   if (typeof value !== "number") return value ?? "";
@@ -10,7 +10,7 @@ function formatCell(name, value) {
   return `${round(value / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 
-const allColumns = data.columns.map((column, i) => ({
+const allColumns = data[0].map((column, i) => ({
   ...column, value: (node) => node.cells[i], show: (node) => formatCell(column.name, node.cells[i]),
 }));
 const columns = allColumns.filter((column) => nodes.some((node) => column.value(node) !== null));
@@ -56,8 +56,9 @@ function treeRow(node, position) {
   const branches = node.children.length > 0;
   const toggle = element("span", { className: "toggle" }, branches ? (node.folded ? "▸" : "▾") : "");
   toggle.onclick = () => setFolded([node], !node.folded);
+  const value = colouring?.column.show(node);
   const remarks = [
-    statusOf(node) === "ok" ? "" : statusOf(node), node.caption, colouring?.column.show(node),
+    statusOf(node) === "ok" ? "" : statusOf(node), node.caption, node.caption?.endsWith(`=${value}`) ? "" : value,
     branches && node.folded ? `(${node.children.length} folded)` : "",
   ];
   const row = element("div", {

@@ -8,7 +8,8 @@ function element(tag, properties, ...children) {
 }
 
 const byID = (id) => document.getElementById(id);
-const data = JSON.parse(byID("data").textContent);
+// data has a value for each line of JSON.
+const data = byID("data").textContent.split("\n").filter(Boolean).map((line) => JSON.parse(line));
 const collator = new Intl.Collator("en", { numeric: true });
 
 // toNumber reads a numeric cell, which is a string where JSON has no such number.

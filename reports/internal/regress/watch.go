@@ -1,0 +1,127 @@
+// Package regress finds regressions: between two runs, and along a history of them.
+package regress
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/lfbatch/lfbatch/reports/internal/display"
+	"github.com/lfbatch/lfbatch/reports/internal/results"
+	"github.com/lfbatch/lfbatch/runner/journal"
+)
+
+// ErrNothingToJudge marks runs that have no watched column.
+var ErrNothingToJudge = errors.New("nothing to judge")
+
+const howToWatch = "add a check such as {column: steps_ms, better: lower, threshold: 10%} to the job"
+
+// Identity says which series a result is of: a watched column in one combination of parameters.
+type Identity struct {
+	Name      string                   `json:"name"`
+	Params    map[string]display.Plain `json:"params"`
+	Column    string                   `json:"column"`
+	Better    string                   `json:"better"`
+	Threshold float64                  `json:"threshold"`
+	// Measured is the name from which the unit is read.
+	Measured string `json:"-"`
+
+	// key leaves out the name and the threshold, which can change while the series goes on.
+	key         string
+	combination string
+}
+
+// Title names the series for a reader.
+func (id Identity) Title() string { return display.Join(" ", id.Name, id.combination) }
+
+// worsening turns a change into one that is positive when it is for the worse.
+func (id Identity) worsening(change float64) float64 {
+	if id.Better == "higher" {
+		return -change
+	}
+	return change
+}
+
+// Show returns one of the series' values with its unit, or a dash.
+func (id Identity) Show(value *display.Float) string {
+	if value == nil {
+		return "-"
+	}
+	return display.Quantity(id.Measured, float64(*value))
+}
+
+// sample is a series in one run. Forks of one root share its luck (its memory layout, the state of the machine), so
+// a trial gives one value however many nodes it has.
+type sample struct {
+	Identity
+	trials []float64
+}
+
+func watched(meta journal.Meta) []journal.Check {
+	return slices.DeleteFunc(slices.Clone(meta.Checks), func(c journal.Check) bool { return c.Better == "" })
+}
+
+func checkKey(check journal.Check) string {
+	return fmt.Sprintf("%q", []string{cmp.Or(check.Table, "nodes"), check.Column, cmp.Or(check.Stat, "median"), display.Pairs(check.Where), check.Better})
+}
+
+// measure returns the series that have a value. Only nodes that are ok count, since a crash is not a speed-up.
+func measure(run *results.Run, checks []journal.Check) ([]sample, error) {
+	var samples []sample
+	seen := map[string]bool{}
+	for _, check := range checks {
+		key := checkKey(check)
+		if seen[key] {
+			continue
+		}
+		seen[key] = true
+		all, stat, err := run.Series(check, true)
+		if _, misnamed := errors.AsType[results.NameError](err); err != nil && !misnamed {
+			return nil, err
+		}
+		for _, series := range all {
+			id := Identity{
+				Name: results.CheckName(check), Params: display.PlainParams(series.Params), Column: check.Column,
+				Better: check.Better, Threshold: check.Threshold, Measured: display.Measured(check.Column, check.Stat),
+				key: key + series.Combination, combination: series.Combination,
+			}
+			if trials := series.PerTrial(stat); len(trials) > 0 {
+				samples = append(samples, sample{id, trials})
+			}
+		}
+	}
+	return samples, nil
+}
+
+// differences names what, besides the code under test, might explain a change between two runs.
+func differences(before, after journal.Meta) []string {
+	notes := []string{}
+	if before.JobHash != after.JobHash || before.Name != after.Name {
+		notes = append(notes, "the job differs")
+	}
+	if !slices.Equal(slices.Sorted(slices.Values(before.Images)), slices.Sorted(slices.Values(after.Images))) {
+		notes = append(notes, "the image differs")
+	}
+	var changes []string
+	for _, part := range [][3]string{
+		{"host", before.Host, after.Host},
+		{"processor", before.CPU, after.CPU},
+		{"CPUs", fmt.Sprint(before.CPUs), fmt.Sprint(after.CPUs)},
+		{"architecture", before.Arch, after.Arch},
+		{"kernel", before.Kernel, after.Kernel},
+		{"cgroup", before.Cgroup, after.Cgroup},
+		{"CRIU", before.CRIU, after.CRIU},
+	} {
+		if part[1] != part[2] {
+			changes = append(changes, fmt.Sprintf("%s %s, then %s", part[0], part[1], part[2]))
+		}
+	}
+	if len(changes) > 0 {
+		notes = append(notes, "the machine differs ("+strings.Join(changes, "; ")+")")
+	}
+	return notes
+}
+
+func shortCommit(commit string) string { return commit[:min(len(commit), 8)] }
