@@ -5,9 +5,11 @@ export CGO_ENABLED := 0
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 PACKAGES ?= ./...
+NIGHTS ?= runs/nightly
+SITE ?= runs/nightly-site
 AS_ROOT := $(CURDIR)/scripts/as-root.sh
 
-.PHONY: build doctor run test lint dist bench clean
+.PHONY: build doctor run test lint dist bench nightly clean
 
 build:
 	go build -o bin/lfbatch ./cmd/lfbatch
@@ -35,6 +37,12 @@ dist:
 bench: doctor
 	scripts/tools.sh bench
 	go run -exec '"$(AS_ROOT)"' ./bench $(BENCHFLAGS)
+
+# A night that fails still goes into the history, as a gap, and then fails the target.
+nightly: doctor
+	scripts/tools.sh run
+	"$(AS_ROOT)" bin/lfbatch run jobs/nightly.yaml --out "$(NIGHTS)/$$(date -u +%Y%m%d-%H%M%S)"; \
+	night=$$?; bin/lfbatch history "$(NIGHTS)" --out "$(SITE)" && exit $$night
 
 clean:
 	rm -rf bin dist

@@ -91,6 +91,7 @@ for task; do
 			libmimalloc-dev:/usr/include/mimalloc.h
 		registry
 		conda_env
+		benchstat
 		;;
 	lint) conda_env ;;
 	bench)

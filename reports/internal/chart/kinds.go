@@ -195,10 +195,18 @@ func whisker(c draw.Canvas, l look, low, high vg.Point, reach vg.Length) {
 	}
 }
 
-// slot returns the middle and the half width of a bar or a box, beside those of the other series.
-func (d *data) slot(b bucket) (middle, half float64) {
-	each := min(0.8/float64(len(d.series)), 0.15*float64(len(d.names)))
-	return b.x + each*(float64(b.series)-float64(len(d.series)-1)/2), each * 0.45
+// slots returns the middle of each bucket's bar or box, beside the others at its x, and half the width of one.
+func (d *data) slots(all []bucket) (middles []float64, half float64) {
+	sharing, placed := make([]float64, len(d.names)), make([]float64, len(d.names))
+	for _, b := range all {
+		sharing[int(b.x)]++
+	}
+	each := min(0.8/slices.Max(sharing), 0.15*float64(len(d.names)))
+	for _, b := range all {
+		middles = append(middles, b.x+each*(placed[int(b.x)]-(sharing[int(b.x)]-1)/2))
+		placed[int(b.x)]++
+	}
+	return middles, each * 0.45
 }
 
 func (f *Figure) bars(d *data, stat statistic) {
@@ -208,9 +216,10 @@ func (f *Figure) bars(d *data, stat statistic) {
 	if slices.ContainsFunc(sums, func(s summed) bool { return s.failed }) {
 		f.note += " A pale bar is of nodes that failed."
 	}
+	middles, half := d.slots(buckets(d.points))
 	f.paint(func(c draw.Canvas, at func(x, y float64) vg.Point) {
-		for _, s := range sums {
-			middle, half := d.slot(s.bucket)
+		for i, s := range sums {
+			middle := middles[i]
 			left, right := at(middle-half, 0), at(middle+half, s.value)
 			look, caption := d.looks[s.series], display.Quantity(d.y, s.value)
 			if s.failed {
@@ -238,10 +247,10 @@ func (f *Figure) boxes(d *data) {
 	f.squareLegend()
 	f.note = "Median and quartiles; whiskers reach the last value within 1.5 times the box's height."
 	all := buckets(d.points)
+	middles, half := d.slots(all)
 	f.paint(func(c draw.Canvas, at func(x, y float64) vg.Point) {
-		for _, b := range all {
-			middle, half := d.slot(b)
-			drawBox(c, at, solid(d.looks[b.series].hue), middle, half*0.85, b.values)
+		for i, b := range all {
+			drawBox(c, at, solid(d.looks[b.series].hue), middles[i], half*0.85, b.values)
 		}
 	})
 }

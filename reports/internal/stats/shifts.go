@@ -106,8 +106,11 @@ func (w walk) shiftBy(start, night int) (at int, found bool) {
 		if step == 0 || lapsed {
 			continue
 		}
-		step = withoutFurthest(w.values[first:night+1], step) - before
+		step = modest(w.values[first:night+1], step) - before
 		standardError := w.noise(night) * math.Sqrt(1/float64(length)+1/float64(min(first-start, levelNights)))
+		if length > Hold { // a median is less sure than a mean; the least of three needs no such allowance
+			standardError *= math.Sqrt(math.Pi / 2)
+		}
 		// As with Student's t, a noise that was measured on few nights asks for a wider margin.
 		score := shiftScore * (1 + fewNights/float64(min(night, memory)))
 		if reaches(w.change(before, step), w.threshold) && math.Abs(step) > score*standardError {
@@ -117,14 +120,14 @@ func (w walk) shiftBy(start, night int) (at int, found bool) {
 	return 0, false
 }
 
-// withoutFurthest is the median of all but the value that lies furthest in a direction, so that a spike cannot turn two
-// unlucky nights into a shift.
-func withoutFurthest(values []float64, direction float64) float64 {
+// modest returns the value just short of the median, seen in a direction. Of three nights it is the least bad, so that
+// a spike cannot turn two unlucky nights into a shift.
+func modest(values []float64, direction float64) float64 {
 	sorted := slices.Sorted(slices.Values(values))
-	if direction > 0 {
-		return Median(sorted[:len(sorted)-1])
+	if direction < 0 {
+		slices.Reverse(sorted)
 	}
-	return Median(sorted[1:])
+	return sorted[len(sorted)/2-1]
 }
 
 // locate returns the night from which the values are best explained by the new level.
