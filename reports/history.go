@@ -36,6 +36,9 @@ func BuildHistory(dir string, options HistoryOptions) (*History, error) {
 	if old, err := os.ReadFile(index); err == nil && !bytes.Contains(old, []byte(page.Signature)) {
 		return nil, fmt.Errorf("%s: %w: lfbatch did not write its index.html; name another folder", options.Out, journal.ErrOccupied)
 	}
+	if info, err := os.Stat(options.Out); err == nil && !info.IsDir() {
+		return nil, fmt.Errorf("%s: %w: it is a file; name a folder", options.Out, journal.ErrOccupied)
+	}
 	history, err := regress.NewHistory(dir, options.Out, cmp.Or(options.AlertNights, DefaultAlertNights))
 	if err != nil {
 		return nil, err

@@ -111,6 +111,7 @@ func TestHistoryRefuses(t *testing.T) {
 		{unwatched, t.TempDir(), "add a check"},
 		{t.TempDir(), t.TempDir(), "holds no finished run"},
 		{filepath.Join(good, "absent"), t.TempDir(), "name a folder of runs"},
+		{good, filepath.Join(taken, "index.html"), "it is a file"},
 		{good, taken, "did not write its index.html"},
 	} {
 		if _, err := reports.BuildHistory(c[0], reports.HistoryOptions{Out: c[1]}); !reports.IsBadInput(err) || !strings.Contains(err.Error(), c[2]) {

@@ -73,6 +73,7 @@ func TestChecks(t *testing.T) {
 		"passes":             {journal.Check{Where: try, Column: "memory_bytes", Max: new(2e6)}, false, "max 2 MB"},
 		"on the bound":       {journal.Check{Where: try, Column: "query_ms", Min: new(3.0), Max: new(210.5)}, false, "3 of 3 passed"},
 		"one combination":    {journal.Check{Where: try, Column: "query_ms", Max: new(100.0)}, true, "plan=rewrite-query  210.5 ms is over the max of 100 ms"},
+		"barely":             {journal.Check{Column: "query_ms", Max: new(210.499)}, true, "210.5 is over the max of 210.499"},
 		"min":                {journal.Check{Column: "metric_query_ms", Min: new(5.0)}, true, "3 ms is under the min of 5 ms"},
 		"count":              {journal.Check{Where: map[string]string{"depth": "2.0"}, Column: "node", Stat: "count", Min: new(11.0)}, false, "11, min 11"},
 		"steps":              {journal.Check{Table: "steps", Column: "duration_ms", Stat: "max", Max: new(50.0)}, true, "80 ms is over"},

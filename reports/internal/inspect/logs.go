@@ -55,7 +55,7 @@ func NewLogs(run *results.Run, node *results.Node) (*Logs, error) {
 		StepLog: existing(journal.LogPath(run.Dir, node.Path, journal.StepLog)),
 	}
 	for _, step := range steps {
-		if !step.Periodic {
+		if !step.Stray {
 			logs.Steps = append(logs.Steps, Step{
 				Phase: step.Phase, Index: step.Index, Name: step.Name, Verb: step.Verb, Attempt: step.Attempt,
 				Command: string(step.Command), Status: step.Status, ExitCode: step.ExitCode, Millis: float64(step.Duration) / 1e6,

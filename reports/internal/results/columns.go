@@ -14,10 +14,10 @@ func ofStep(name string, kind Type, get func(Step) Cell) *Column {
 	return &Column{Name: name, Type: kind, get: func(r *row) Cell { return get(r.step) }}
 }
 
-// ofRealStep is null for a periodic checkpoint.
+// ofRealStep is null for a stray checkpoint.
 func ofRealStep(name string, kind Type, get func(Step) Cell) *Column {
 	return ofStep(name, kind, func(s Step) Cell {
-		if s.Periodic {
+		if s.Stray {
 			return Cell{}
 		}
 		return get(s)

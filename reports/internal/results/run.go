@@ -157,11 +157,11 @@ func (r *Run) Stdout(node *Node) (string, error) {
 type Step struct {
 	*journal.Step
 	Snapshot *journal.Snapshot
-	// Periodic marks a checkpoint that no step asked for.
-	Periodic bool
+	// Stray marks a checkpoint that no step accounts for.
+	Stray bool
 }
 
-// Steps returns a node's steps in the order in which they ended, then its periodic checkpoints.
+// Steps returns a node's steps in the order in which they ended, then its stray checkpoints.
 func (r *Run) Steps(node *Node) ([]Step, error) {
 	steps := make([]Step, 0, len(node.steps))
 	unclaimed := slices.Clone(node.Checkpoints)
@@ -182,7 +182,7 @@ func (r *Run) Steps(node *Node) ([]Step, error) {
 		if snapshot.Error != "" {
 			record.Status, record.Stderr = journal.Failed, snapshot.Error
 		}
-		steps = append(steps, Step{Step: record, Snapshot: snapshot, Periodic: true})
+		steps = append(steps, Step{Step: record, Snapshot: snapshot, Stray: true})
 	}
 	return steps, nil
 }

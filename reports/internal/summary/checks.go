@@ -69,13 +69,19 @@ func judgeSeries(check journal.Check, series *results.Series, stat stats.Stat) C
 	value := series.Overall(stat)
 	verdict.Value = new(display.Float(value))
 	show := func(f float64) string { return display.Quantity(display.Measured(check.Column, check.Stat), f) }
+	breach := func(words string, bound float64) string {
+		if show(value) == show(bound) { // rounding would hide the difference
+			return journal.Number(value).Text + words + journal.Number(bound).Text
+		}
+		return show(value) + words + show(bound)
+	}
 	switch {
 	case math.IsNaN(value):
 		verdict.Detail = "a value is not a number"
 	case check.Max != nil && value > *check.Max:
-		verdict.Detail = show(value) + " is over the max of " + show(*check.Max)
+		verdict.Detail = breach(" is over the max of ", *check.Max)
 	case check.Min != nil && value < *check.Min:
-		verdict.Detail = show(value) + " is under the min of " + show(*check.Min)
+		verdict.Detail = breach(" is under the min of ", *check.Min)
 	default:
 		verdict.Passed, verdict.Detail = true, show(value)
 		if check.Min != nil {
