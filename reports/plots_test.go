@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -131,6 +132,28 @@ func TestLargeTrees(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestATreeThatGrewAtRandom(t *testing.T) {
+	dir, random := folder(t), rand.New(rand.NewPCG(8, 8))
+	run := runtest.New(dir, journal.Meta{})
+	open := []*runtest.Node{run.Root(-1, 0).End(journal.End{})}
+	for range 333 {
+		i := len(open) - 1 - random.IntN(1+random.IntN(len(open)))
+		parent := open[i]
+		open = slices.Delete(open, i, i+1)
+		for child := range 3 {
+			if node := parent.Fork("act", child); child > 0 && random.IntN(6) == 0 {
+				node.End(journal.End{Status: journal.Timeout})
+			} else {
+				open = append(open, node.End(journal.End{}))
+			}
+		}
+	}
+	run.Add(&journal.Best{Node: open[len(open)-1].Node})
+	check(t, run.Finish(journal.OK))
+	must(reports.Build(dir))
+	wantAll(t, plotText(t, dir, "tree"), "1000 nodes", "failed (")
 }
 
 func TestMarkupStaysTextInPlots(t *testing.T) {

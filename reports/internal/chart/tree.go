@@ -124,7 +124,7 @@ func (l *layout) draw(c draw.Canvas, place func(x, y float64) vg.Point) {
 	for i, points := range dots {
 		size := radius
 		if standing(i) == winning && cell.X > 12 {
-			size = 3.5
+			size = min(3.5, 1.6*radius)
 		}
 		standings[i].look.dots(c, points, size)
 	}
