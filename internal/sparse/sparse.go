@@ -1,0 +1,74 @@
+//go:build linux
+
+// Package sparse copies files without filling in their holes.
+package sparse
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Extents calls visit for each stretch of [offset, offset+size) in which f has data.
+func Extents(f *os.File, offset, size int64, visit func(offset, size int64) error) error {
+	for end := offset + size; offset < end; {
+		start, err := unix.Seek(int(f.Fd()), offset, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) || (err == nil && start >= end) {
+			return nil
+		}
+		// SEEK_HOLE may walk to the end of a huge file, which is not worth it for a short stretch.
+		if offset = end; err == nil && end-start > shortStretch {
+			offset, err = unix.Seek(int(f.Fd()), start, unix.SEEK_HOLE)
+		}
+		if err != nil {
+			return fmt.Errorf("find the data in %s: %w", f.Name(), err)
+		}
+		if err := visit(start, min(offset, end)-start); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+const (
+	shortStretch = 1 << 20
+	bufferSize   = 256 << 10
+)
+
+// CopyRange copies size bytes. Where from has holes, to is left as it was.
+func CopyRange(to *os.File, toOffset int64, from *os.File, fromOffset, size int64) error {
+	return Extents(from, fromOffset, size, func(start, length int64) error {
+		for target := toOffset + start - fromOffset; length > 0; {
+			n, err := unix.CopyFileRange(int(from.Fd()), &start, int(to.Fd()), &target, int(length), 0)
+			if errors.Is(err, unix.EXDEV) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EOPNOTSUPP) {
+				buffer := make([]byte, min(length, bufferSize))
+				_, err = io.CopyBuffer(io.NewOffsetWriter(to, target), io.NewSectionReader(from, start, length), buffer)
+				return err
+			} else if err != nil {
+				return fmt.Errorf("copy %s to %s: %w", from.Name(), to.Name(), err)
+			} else if n == 0 {
+				return nil
+			}
+			length -= int64(n)
+		}
+		return nil
+	})
+}
+
+// Copy gives the empty file to the content of from, sharing its blocks where the file system can.
+func Copy(to, from *os.File) error {
+	info, err := from.Stat()
+	if err != nil || info.Size() == 0 {
+		return err
+	}
+	if unix.IoctlFileClone(int(to.Fd()), int(from.Fd())) == nil {
+		return nil
+	}
+	if err := to.Truncate(info.Size()); err != nil {
+		return err
+	}
+	return CopyRange(to, 0, from, 0, info.Size())
+}

@@ -1,0 +1,169 @@
+//go:build linux
+
+package memfile
+
+import (
+	"slices"
+
+	"github.com/checkpoint-restore/go-criu/v8/crit/images/pagemap"
+	"github.com/checkpoint-restore/go-criu/v8/crit/images/vma"
+
+	"github.com/lfbatch/lfbatch/internal/sparse"
+)
+
+// layout is a process's new memory map, as it is built from low addresses to high.
+type layout struct {
+	*Process
+	open    openFiles
+	entries []*vma.VmaEntry
+	// mapped is what the entries map of memory files. content is where each page that is not zero has its bytes.
+	mapped, content []run
+	// settled covers the ranges that have been laid out: with their patches, and elsewhere with runs of no file.
+	settled   []run
+	originals []original
+}
+
+func (p *Process) finish(memory *Memory) error {
+	p.written = sortRuns(p.written)
+	l := &layout{Process: p, open: openFiles{}}
+	defer l.open.close()
+	for rest := p.areas; len(rest) > 0; {
+		count := 1
+		var err error
+		if rest[0].shareable() {
+			for count < len(rest) && rest[count].continues(rest[count-1]) {
+				count++
+			}
+			err = l.addRegion(rest[:count])
+		} else {
+			err = l.addOther(rest[0])
+		}
+		if err != nil {
+			return err
+		}
+		rest = rest[count:]
+	}
+	if err := l.sealLibrary(); err != nil {
+		return err
+	}
+	return l.save(memory)
+}
+
+// addRegion lays out areas that the process knows as one stretch of anonymous memory.
+func (l *layout) addRegion(areas []area) error {
+	first := areas[0]
+	bounds := Range{first.bounds().Start, areas[len(areas)-1].bounds().End}
+	var inherited []run
+	for _, a := range areas {
+		if a.file != nil {
+			inherited = append(inherited, a.mapped())
+		}
+	}
+	content := overlay(inherited, within(l.written, bounds.Start, bounds.End), bounds)
+	mappings, patches := arrange(content)
+	hasBase := slices.ContainsFunc(content, func(r run) bool { return r.file != l.pages.file })
+	// Without a base there is no sharing to lose, so no fork should have to copy anything.
+	if delta := sizeOf(patches); delta > 0 && (!hasBase || delta*4 > sizeOf(content)-delta) {
+		var err error
+		if mappings, err = l.rebase(content); err != nil {
+			return err
+		}
+		content, patches = mappings, nil
+		l.rewrite.stats.Rebased = l.rewrite.stats.Rebased || hasBase
+	}
+	position := bounds.Start
+	for _, m := range mappings {
+		if position < m.address {
+			l.entries = append(l.entries, first.zeros(position, m.address))
+		}
+		l.addMapping(first, m)
+		position = m.end()
+	}
+	if position < bounds.End {
+		l.entries = append(l.entries, first.zeros(position, bounds.End))
+	}
+	l.content = append(l.content, content...)
+	l.settle(bounds, patches)
+	return nil
+}
+
+func (l *layout) addMapping(like area, m run) {
+	l.entries = append(l.entries, like.mapping(m, l.rewrite.fileID(m.file)))
+	l.mapped = append(l.mapped, m)
+}
+
+// settle records that of the pages written in bounds, only patches remain to be copied by a restore.
+func (l *layout) settle(bounds Range, patches []run) {
+	everything := []run{{bounds.Start, span{size: bounds.End - bounds.Start}}}
+	l.settled = append(l.settled, overlay(everything, patches, bounds)...)
+}
+
+// moveChunk bounds how much exists twice while a rebase moves pages that this snapshot has just written.
+const moveChunk = 32 << 20
+
+// rebase copies a region's content into few mappings of the new memory file.
+func (l *layout) rebase(content []run) (mappings []run, err error) {
+	for _, stretch := range stretches(content) {
+		room, err := l.pages.reserve(stretch.End - stretch.Start)
+		if err != nil {
+			return nil, err
+		}
+		target := run{stretch.Start, room}
+		for start := stretch.Start; start < stretch.End; start += moveChunk {
+			pieces := within(content, start, min(start+moveChunk, stretch.End))
+			if err := l.move(l.pages, target, pieces); err != nil {
+				return nil, err
+			}
+		}
+		mappings = append(mappings, target)
+	}
+	return mappings, nil
+}
+
+// move copies pieces to their places in target, and frees those that only this rewrite knows.
+func (l *layout) move(to draft, target run, pieces []run) error {
+	for _, piece := range pieces {
+		from, err := l.open.get(piece.file)
+		if err == nil {
+			err = sparse.CopyRange(to.open, target.offset+piece.address-target.address, from, piece.offset, piece.size)
+		}
+		if err == nil && piece.file == l.pages.file {
+			err = l.open.punch(piece.span)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *layout) save(memory *Memory) error {
+	// Written pages outside settled ranges are patches too: the stack, the vDSO, private mappings of data files.
+	var patches []run
+	for _, r := range overlay(l.written, l.settled, Range{0, addressLimit * 2}) {
+		if r.file != nil {
+			patches = append(patches, r)
+		}
+	}
+	index := l.pagemap.Rewrite().Add(l.head)
+	for i := 0; i < len(patches); {
+		start, end := patches[i].address, patches[i].end()
+		for i++; i < len(patches) && patches[i].address == end; i++ {
+			end = patches[i].end()
+		}
+		pages := uint64((end - start) / pageSize)
+		index.Add(&pagemap.PagemapEntry{
+			Vaddr: new(uint64(start)), NrPages: &pages, CompatNrPages: new(uint32(pages)), Flags: new(uint32(pagesPresent)),
+		})
+	}
+	for _, r := range slices.Concat(l.mapped, patches) {
+		memory.spans = append(memory.spans, r.span)
+	}
+	memory.patches[l.pagesName()] = patches
+	memory.contents[l.Pid] = overlay(l.content, patches, Range{0, addressLimit * 2})
+	l.mm.Vmas = l.entries
+	if err := l.mmImage.Rewrite().Add(l.mm).Save(); err != nil {
+		return err
+	}
+	return index.Save()
+}

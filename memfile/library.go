@@ -1,0 +1,101 @@
+//go:build linux
+
+package memfile
+
+import (
+	"debug/elf"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lfbatch/lfbatch/internal/sparse"
+)
+
+// OpenLibraries lets the rewrite share the pages that the process wrote in its programs' and libraries' data, which
+// for most interpreters is a megabyte or more. open returns the file that is mapped at a range, or nil. Call it while
+// the process is stopped, since the file at a path may be replaced.
+//
+// Other files stay mapped as they are: unlike a library, they may change beneath the process.
+func (p *Process) OpenLibraries(open func(Range) *os.File) {
+	for _, a := range p.areas {
+		if !a.plainFile() || a.GetProt()&unix.PROT_EXEC == 0 || p.libraries[a.GetShmid()] != nil {
+			continue
+		}
+		if f := open(a.bounds()); f != nil {
+			var magic [len(elf.ELFMAG)]byte
+			if _, err := f.ReadAt(magic[:], 0); err == nil && string(magic[:]) == elf.ELFMAG {
+				p.libraries[a.GetShmid()] = f
+			} else {
+				f.Close()
+			}
+		}
+	}
+}
+
+func (a area) plainFile() bool {
+	return a.kind == Other && a.GetStatus()&^statusHeap == statusRegular|statusFilePrivate && a.GetFlags()&anonymousOnly == 0
+}
+
+// original is where a library has the pages that a library file holds in changed form.
+type original struct {
+	library *os.File
+	offset  int64
+	copy    span
+}
+
+// addOther lays out an area that is not anonymous memory. It stays as it is, but for the written part of a library.
+func (l *layout) addOther(a area) error {
+	bounds, library := a.bounds(), l.libraries[a.GetShmid()]
+	var written []run
+	if library != nil && a.plainFile() && a.GetProt()&unix.PROT_EXEC == 0 {
+		written = within(l.written, bounds.Start, bounds.End)
+	}
+	var part Range
+	if len(written) > 0 {
+		part = Range{written[0].address, written[len(written)-1].end()}
+	}
+	// Mostly clean data is better left to the page cache, which shares it already.
+	if len(written) == 0 || part.End-part.Start > 4*sizeOf(written)+longRun*pageSize {
+		l.entries = append(l.entries, a.VmaEntry)
+		if a.file != nil {
+			l.mapped = append(l.mapped, a.mapped())
+		}
+		return nil
+	}
+	room, err := l.library.reserve(part.End - part.Start)
+	if err != nil {
+		return err
+	}
+	target := run{part.Start, room}
+	source := original{library, int64(a.GetPgoff()) + part.Start - bounds.Start, room}
+	l.originals = append(l.originals, source)
+	if err := sparse.CopyRange(l.library.open, room.offset, library, source.offset, room.size); err != nil {
+		return err
+	}
+	if err := l.move(l.library, target, written); err != nil {
+		return err
+	}
+	if bounds.Start < part.Start {
+		l.entries = append(l.entries, a.part(bounds.Start, part.Start))
+	}
+	l.addMapping(a, target)
+	if part.End < bounds.End {
+		l.entries = append(l.entries, a.part(part.End, bounds.End))
+	}
+	l.settle(part, nil)
+	return nil
+}
+
+// sealLibrary writes the second half of the library file.
+func (l *layout) sealLibrary() error {
+	if len(l.originals) == 0 {
+		return nil
+	}
+	half, err := l.library.reserve(l.library.size)
+	for _, o := range l.originals {
+		if err == nil {
+			err = sparse.CopyRange(l.library.open, half.offset+o.copy.offset, o.library, o.offset, o.copy.size)
+		}
+	}
+	return err
+}

@@ -1,0 +1,144 @@
+//go:build linux
+
+package memfile
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/lfbatch/lfbatch/internal/sparse"
+)
+
+// Memory is the pages that one rewritten image needs. Hold it for as long as a process restored from the image lives.
+type Memory struct {
+	pool  *Pool
+	dir   string
+	spans []span
+	// contents says where each process's pages are, by pid. patches are by the name of their file in the image.
+	contents map[int][]run
+	patches  map[string][]run
+
+	completing sync.Mutex
+}
+
+// Release gives the pages up.
+func (m *Memory) Release() error {
+	spans := m.spans
+	m.spans = nil
+	return m.pool.release(spans)
+}
+
+func (m *Memory) byFile() map[*file][]span {
+	files := map[*file][]span{}
+	for _, s := range m.spans {
+		files[s.file] = append(files[s.file], s)
+	}
+	return files
+}
+
+// Link fills a folder on the pool's tmpfs with the memory files, and no others, to be mounted at MountPoint.
+func (m *Memory) Link(dir string) error {
+	for f := range m.byFile() {
+		if err := os.Link(f.path, filepath.Join(dir, f.name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Complete writes the patches into the image, which a restore needs. Until then they are stored only once, so
+// checkpoints that are never restored share them.
+func (m *Memory) Complete() error {
+	m.completing.Lock()
+	defer m.completing.Unlock()
+	open := openFiles{}
+	defer open.close()
+	for name, patches := range m.patches {
+		spans := make([]span, len(patches))
+		for i, patch := range patches {
+			spans[i] = patch.span
+		}
+		if err := open.write(filepath.Join(m.dir, name), spans, true); err != nil {
+			return err
+		}
+		delete(m.patches, name)
+	}
+	return nil
+}
+
+// write copies spans to a new file: one after another if packed, and else each at its own offset.
+func (o openFiles) write(path string, spans []span, packed bool) error {
+	to, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	var size int64
+	for _, s := range spans {
+		offset := s.offset
+		if packed {
+			offset = size
+		}
+		size = max(size, offset+s.size)
+		from, err := o.get(s.file)
+		if err == nil {
+			err = sparse.CopyRange(to, offset, from, s.offset, s.size)
+		}
+		if err != nil {
+			return errors.Join(err, to.Close())
+		}
+	}
+	return errors.Join(to.Truncate(size), to.Close())
+}
+
+// Export copies the pages to a folder on any file system. Complete the image before copying that too.
+func (m *Memory) Export(dir string) error {
+	open := openFiles{}
+	defer open.close()
+	for f, spans := range m.byFile() {
+		if strings.HasSuffix(f.name, librarySuffix) {
+			info, err := os.Stat(f.path)
+			if err != nil {
+				return err
+			}
+			spans = []span{{f, 0, info.Size()}}
+		}
+		if err := open.write(filepath.Join(dir, f.name), spans, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ErrImported says that a pool already has pages of the lineage that is being imported.
+var ErrImported = errors.New("memory of the same lineage is in use")
+
+// Import reads what Export wrote.
+func (p *Pool) Import(dir string) (*Memory, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	m := &Memory{pool: p}
+	open := openFiles{}
+	defer open.close()
+	for _, entry := range entries {
+		info, err := entry.Info()
+		if err == nil && p.lookup(entry.Name()) != nil {
+			err = ErrImported
+		}
+		if err == nil {
+			saved := &file{path: filepath.Join(dir, entry.Name())}
+			whole := []span{{p.named(entry.Name()), 0, info.Size()}}
+			p.hold(whole)
+			m.spans = append(m.spans, whole...)
+			err = open.write(whole[0].file.path, []span{{saved, 0, info.Size()}}, false)
+		}
+		if err != nil {
+			return nil, errors.Join(err, m.Release())
+		}
+	}
+	return m, nil
+}

@@ -1,0 +1,111 @@
+//go:build linux
+
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lfbatch/lfbatch/sandbox/internal/script"
+)
+
+// Child names a cgroup beneath this one.
+func (g Group) Child(name string) Group {
+	child := Group{Unified: filepath.Join(g.Unified, name)}
+	if g.Memory != "" {
+		child.Memory = filepath.Join(g.Memory, name)
+	}
+	return child
+}
+
+// Create makes the cgroup.
+func (g Group) Create() error {
+	for _, dir := range g.dirs() {
+		if err := os.Mkdir(dir, 0o755); err != nil {
+			return errors.Join(fmt.Errorf("create a cgroup: %w", err), g.Remove())
+		}
+	}
+	return nil
+}
+
+// Join makes a helper run in the cgroup. Close the result once the helper has started.
+func (g Group) Join(h *script.Helper) (*os.File, error) {
+	dir, err := os.Open(g.Unified)
+	if err != nil {
+		return nil, err
+	}
+	h.Attr.UseCgroupFD, h.Attr.CgroupFD = true, int(dir.Fd())
+	if g.Memory != "" {
+		tasks := h.Must("open the memory cgroup", unix.SYS_OPENAT, unix.AT_FDCWD, filepath.Join(g.Memory, "tasks"), unix.O_WRONLY)
+		h.Must("join the memory cgroup", unix.SYS_WRITE, tasks, "0", 1)
+		h.Try(unix.SYS_CLOSE, tasks)
+	}
+	return dir, nil
+}
+
+// Pids lists the processes in the cgroup. Those outside our pid namespace are 0.
+func (g Group) Pids() ([]int, error) {
+	text, err := os.ReadFile(filepath.Join(g.Unified, "cgroup.procs"))
+	if err != nil {
+		return nil, err
+	}
+	var pids []int
+	for field := range strings.FieldsSeq(string(text)) {
+		pid, err := strconv.Atoi(field)
+		if err != nil {
+			return nil, fmt.Errorf("read the processes of %s: %w", g.Unified, err)
+		}
+		pids = append(pids, pid)
+	}
+	return pids, nil
+}
+
+// Freeze keeps the processes from running another instruction of their own once they next leave the kernel.
+func (g Group) Freeze() error { return write(g.Unified, "cgroup.freeze", "1") }
+
+// Thaw undoes Freeze.
+func (g Group) Thaw() error { return write(g.Unified, "cgroup.freeze", "0") }
+
+// Kill sends SIGKILL to every process in and beneath the cgroup.
+func (g Group) Kill() error { return write(g.Unified, "cgroup.kill", "1") }
+
+// removeTimeout bounds the wait for killed processes to leave, which takes as long as freeing their memory.
+const removeTimeout = 10 * time.Second
+
+// Remove deletes the cgroup and those beneath it. Their processes must have been ended.
+func (g Group) Remove() error {
+	var errs []error
+	for _, dir := range g.dirs() {
+		errs = append(errs, removeTree(dir, time.Now().Add(removeTimeout)))
+	}
+	return errors.Join(errs...)
+}
+
+func removeTree(dir string, deadline time.Time) error {
+	for {
+		err := unix.Rmdir(dir)
+		if err == nil || errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		if !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
+			return fmt.Errorf("remove the cgroup %s: %w", dir, err)
+		}
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			if entry.IsDir() {
+				if err := removeTree(filepath.Join(dir, entry.Name()), deadline); err != nil {
+					return err
+				}
+			}
+		}
+		time.Sleep(time.Millisecond)
+	}
+}

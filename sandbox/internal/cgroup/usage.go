@@ -1,0 +1,110 @@
+//go:build linux
+
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Usage is what a cgroup holds. Peak and Kernel are nil on kernels that do not report them.
+type Usage struct {
+	Memory, Anon int64
+	Peak, Kernel *int64
+	CPU          time.Duration
+}
+
+// counter is a number in a cgroup file: all of the file, or the value of a key.
+type counter struct{ file, key string }
+
+type counters struct{ current, peak, kernel, anon, kills, limit, reclaimable counter }
+
+var (
+	v1 = counters{
+		current: counter{file: "memory.usage_in_bytes"}, peak: counter{file: "memory.max_usage_in_bytes"},
+		kernel: counter{file: "memory.kmem.usage_in_bytes"}, anon: counter{"memory.stat", "total_rss"},
+		kills: counter{"memory.oom_control", "oom_kill"}, limit: counter{file: "memory.limit_in_bytes"},
+		reclaimable: counter{"memory.stat", "total_inactive_file"},
+	}
+	v2 = counters{
+		current: counter{file: "memory.current"}, peak: counter{file: "memory.peak"},
+		kernel: counter{"memory.stat", "kernel"}, anon: counter{"memory.stat", "anon"},
+		kills: counter{"memory.events", "oom_kill"}, limit: counter{file: "memory.max"},
+		reclaimable: counter{"memory.stat", "inactive_file"},
+	}
+)
+
+func (g Group) memory() (string, counters) {
+	if g.Memory != "" {
+		return g.Memory, v1
+	}
+	return g.Unified, v2
+}
+
+func (c counter) read(dir string) (int64, error) {
+	path := filepath.Join(dir, c.file)
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return 0, err
+	}
+	for line := range strings.Lines(string(text)) {
+		if value, found := strings.CutPrefix(line, c.key); found && (c.key == "" || strings.HasPrefix(value, " ")) {
+			return strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+		}
+	}
+	return 0, fmt.Errorf("%s has no %s", path, c.key)
+}
+
+func (c counter) optional(dir string) *int64 {
+	if value, err := c.read(dir); err == nil {
+		return &value
+	}
+	return nil
+}
+
+// Charge is the memory that the cgroup and its children hold.
+func (g Group) Charge() (int64, error) {
+	dir, files := g.memory()
+	return files.current.read(dir)
+}
+
+// Usage reads all counters.
+func (g Group) Usage() (Usage, error) {
+	dir, files := g.memory()
+	memory, memoryErr := files.current.read(dir)
+	anon, anonErr := files.anon.read(dir)
+	microseconds, cpuErr := counter{"cpu.stat", "usage_usec"}.read(g.Unified)
+	return Usage{
+		Memory: memory, Anon: anon, Peak: files.peak.optional(dir), Kernel: files.kernel.optional(dir),
+		CPU: time.Duration(microseconds) * time.Microsecond,
+	}, errors.Join(memoryErr, anonErr, cpuErr)
+}
+
+// OutOfMemory says whether the kernel has killed a process of the cgroup for lack of memory.
+func (g Group) OutOfMemory() bool {
+	dir, files := g.memory()
+	kills, _ := files.kills.read(dir)
+	return kills > 0
+}
+
+// Headroom is how much more the limits of the cgroup and its ancestors allow, counting idle page cache as free.
+func (g Group) Headroom() int64 {
+	dir, files := g.memory()
+	headroom := int64(math.MaxInt64)
+	for ; ; dir = filepath.Dir(dir) {
+		current, err := files.current.read(dir)
+		if err != nil {
+			return headroom
+		}
+		if limit, err := files.limit.read(dir); err == nil && limit < math.MaxInt64/2 {
+			reclaimable, _ := files.reclaimable.read(dir)
+			headroom = min(headroom, max(0, limit-current+reclaimable))
+		}
+	}
+}

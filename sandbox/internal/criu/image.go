@@ -1,0 +1,223 @@
+//go:build linux
+
+package criu
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+
+	core "github.com/checkpoint-restore/go-criu/v8/crit/images/criu-core"
+	"github.com/checkpoint-restore/go-criu/v8/crit/images/fdinfo"
+	"github.com/checkpoint-restore/go-criu/v8/crit/images/inventory"
+	pipedata "github.com/checkpoint-restore/go-criu/v8/crit/images/pipe-data"
+	"github.com/checkpoint-restore/go-criu/v8/crit/images/pstree"
+	"github.com/checkpoint-restore/go-criu/v8/crit/images/seccomp"
+	"golang.org/x/sys/unix"
+
+	"github.com/lfbatch/lfbatch/internal/criuimg"
+)
+
+// Adaptation says how a fork's surroundings differ from those of the dumped container.
+type Adaptation struct {
+	// Drained selects the FIFOs whose unread bytes have been read from the source since the dump.
+	Drained func(path string) bool
+	// Replaced selects the files whose content is the fork's own.
+	Replaced func(path string) bool
+	// InheritFilter drops the engine's seccomp filter, for a fork that gets a new one from the CRIU that restores it.
+	InheritFilter bool
+	// SharedNetwork says that a TCP connection may lead out of the container.
+	SharedNetwork bool
+}
+
+// Unsupported is something in an image that a fork would not get right.
+type Unsupported struct {
+	// Pid is the process's id in the container.
+	Pid  int
+	What Obstacle
+	// Socket and Peer, the inode and the far end of an OutsideConnection, stand in place of Pid.
+	Socket uint32
+	Peer   netip.AddrPort
+}
+
+// Obstacle is a kind of Unsupported.
+type Obstacle string
+
+// The obstacles.
+const (
+	OwnNamespace      Obstacle = "a namespace of its own"
+	OwnFilter         Obstacle = "a seccomp filter of its own"
+	OutsideConnection Obstacle = "a TCP connection to the outside"
+)
+
+func (u *Unsupported) Error() string { return fmt.Sprintf("process %d has %s", u.Pid, u.What) }
+
+// Adapt edits the image in dir for Restore, and returns the paths of the files that are open for writing.
+func Adapt(dir string, a Adaptation) (writable []string, err error) {
+	_, tree, err := criuimg.Read[pstree.PstreeEntry](dir, "pstree.img")
+	if err != nil {
+		return nil, err
+	}
+	if err := forgetMounts(dir, tree); err != nil {
+		return nil, err
+	}
+	if a.InheritFilter {
+		if err := dropFilter(dir, tree); err != nil {
+			return nil, err
+		}
+	}
+	return adaptFiles(dir, a)
+}
+
+// forgetMounts makes the image look as if the tree had shared CRIU's mount namespace. CRIU then leaves mounts alone,
+// and the engine builds them itself, which is quicker and can overlap with CRIU's start.
+func forgetMounts(dir string, tree []*pstree.PstreeEntry) error {
+	_, inventories, err := criuimg.Read[inventory.InventoryEntry](dir, "inventory.img")
+	if err != nil {
+		return err
+	}
+	var root [8]uint32
+	for i, task := range tree {
+		image, entries, err := criuimg.Read[core.TaskKobjIdsEntry](dir, fmt.Sprintf("ids-%d.img", task.GetPid()))
+		if errors.Is(err, fs.ErrNotExist) { // a zombie
+			continue
+		} else if err != nil {
+			return err
+		}
+		ids := entries[0]
+		namespaces := [8]uint32{
+			ids.GetPidNsId(), ids.GetNetNsId(), ids.GetIpcNsId(), ids.GetUtsNsId(),
+			ids.GetMntNsId(), ids.GetUserNsId(), ids.GetCgroupNsId(), ids.GetTimeNsId(),
+		}
+		switch {
+		case i == 0:
+			root = namespaces
+		case ids.MntNsId == nil: // a zombie, which keeps only its pid and user namespaces
+			continue
+		case namespaces != root:
+			return &Unsupported{Pid: int(task.GetPid()), What: OwnNamespace}
+		}
+		ids.MntNsId = inventories[0].GetRootIds().MntNsId
+		if err := criuimg.Replace(image, entries); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func dropFilter(dir string, tree []*pstree.PstreeEntry) error {
+	_, tables, err := criuimg.Read[seccomp.SeccompEntry](dir, "seccomp.img")
+	if err != nil {
+		return err
+	}
+	filters := tables[0].GetSeccompFilters()
+	for _, task := range tree {
+		for _, tid := range task.GetThreads() {
+			image, cores, err := criuimg.Read[core.CoreEntry](dir, fmt.Sprintf("core-%d.img", tid))
+			if err != nil {
+				return err
+			}
+			thread := cores[0].GetThreadCore()
+			if thread == nil || thread.SeccompMode == nil {
+				continue
+			}
+			// A CRIU that is itself filtered cannot suspend a filter, which it must to restore one.
+			if index := int(thread.GetSeccompFilter()); index >= len(filters) || filters[index].Prev != nil {
+				return &Unsupported{Pid: int(task.GetPid()), What: OwnFilter}
+			}
+			thread.SeccompMode, thread.SeccompFilter = nil, nil
+			if err := criuimg.Replace(image, cores); err != nil {
+				return err
+			}
+		}
+	}
+	return os.Remove(filepath.Join(dir, "seccomp.img"))
+}
+
+func adaptFiles(dir string, a Adaptation) (writable []string, err error) {
+	image, files, err := criuimg.Read[fdinfo.FileEntry](dir, "files.img")
+	if err != nil {
+		return nil, err
+	}
+	if a.SharedNetwork {
+		if err := checkConnections(files); err != nil {
+			return nil, err
+		}
+	}
+	paths := map[uint32]string{}
+	for _, file := range files {
+		if file.Usk != nil {
+			file.Usk.MntId = nil
+		}
+		if reg := file.Reg; reg != nil {
+			paths[file.GetId()], reg.MntId = reg.GetName(), nil
+			if a.Replaced(reg.GetName()) {
+				reg.Size, reg.BuildId = nil, nil
+			}
+			if reg.GetFlags()&unix.O_ACCMODE != unix.O_RDONLY && reg.GetMode()&unix.S_IFMT == unix.S_IFREG {
+				writable = append(writable, reg.GetName())
+			}
+		}
+	}
+	drained := map[uint32]bool{}
+	for _, file := range files {
+		if file.Fifo != nil && a.Drained(paths[file.Fifo.GetRegfId()]) {
+			drained[file.Fifo.GetPipeId()] = true
+		}
+	}
+	return writable, errors.Join(criuimg.Replace(image, files), emptyFIFOs(dir, drained))
+}
+
+// checkConnections finds a connection that has one end in the image. CRIU would restore it, and the forks would all
+// claim to be the one process that the far end knows.
+func checkConnections(files []*fdinfo.FileEntry) error {
+	ends := map[[2]netip.AddrPort]uint32{}
+	for _, file := range files {
+		if s := file.Isk; s.GetProto() == unix.IPPROTO_TCP && s.GetDstPort() != 0 && s.GetState() != unix.BPF_TCP_CLOSE {
+			ends[[2]netip.AddrPort{endpoint(s.SrcAddr, s.GetSrcPort()), endpoint(s.DstAddr, s.GetDstPort())}] = s.GetIno()
+		}
+	}
+	for pair, inode := range ends {
+		if _, inside := ends[[2]netip.AddrPort{pair[1], pair[0]}]; !inside {
+			return &Unsupported{What: OutsideConnection, Socket: inode, Peer: pair[1]}
+		}
+	}
+	return nil
+}
+
+func endpoint(words []uint32, port uint32) netip.AddrPort {
+	var bytes []byte
+	for _, word := range words {
+		bytes = binary.NativeEndian.AppendUint32(bytes, word)
+	}
+	address, _ := netip.AddrFromSlice(bytes)
+	return netip.AddrPortFrom(address.Unmap(), uint16(port))
+}
+
+func emptyFIFOs(dir string, drained map[uint32]bool) error {
+	image, err := criuimg.Open(dir, "fifo-data.img")
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	kept := image.Rewrite()
+	for image.More() {
+		entry := &pipedata.PipeDataEntry{}
+		if err := image.Next(entry); err != nil {
+			return err
+		}
+		unread, err := image.Payload(entry.GetBytes())
+		if err != nil {
+			return err
+		}
+		if !drained[entry.GetPipeId()] {
+			kept.Add(entry, unread...)
+		}
+	}
+	return kept.Save()
+}

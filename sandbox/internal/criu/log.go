@@ -1,0 +1,57 @@
+//go:build linux
+
+package criu
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+const (
+	logName      = "criu.log"
+	maxLogLines  = 8
+	harmlessLine = "RLIMIT_NOFILE" // CRIU tries to raise its own limit, and does without
+)
+
+// Error is a failure of CRIU, with the lines of its log that explain it.
+type Error struct {
+	Action string
+	Cause  error
+	Log    []string
+}
+
+func (e *Error) Error() string {
+	return strings.Join(append([]string{fmt.Sprintf("CRIU's %s %v", strings.ToLower(e.Action), e.Cause)}, e.Log...), "\n  ")
+}
+
+// Mentions says whether the log contains the text.
+func (e *Error) Mentions(text string) bool { return strings.Contains(strings.Join(e.Log, "\n"), text) }
+
+var timestamp = regexp.MustCompile(`^\([0-9.]+\) +`)
+
+func errorLines(path string) []string {
+	log, _ := os.ReadFile(path)
+	var lines []string
+	for line := range strings.Lines(string(log)) {
+		if strings.Contains(line, "Error") && !strings.Contains(line, harmlessLine) && len(lines) < maxLogLines {
+			lines = append(lines, timestamp.ReplaceAllString(strings.TrimSpace(line), ""))
+		}
+	}
+	return lines
+}
+
+// ErrUnreadEvents says that a dump would have lost the events waiting in an inotify or fanotify descriptor.
+var ErrUnreadEvents = errors.New("file-change events are waiting to be read")
+
+// droppedState finds what CRIU only warns about, though the image would lack it.
+func droppedState(work string) error {
+	log, err := os.ReadFile(filepath.Join(work, logName))
+	if err == nil && strings.Contains(string(log), "notify events will be dropped") {
+		return ErrUnreadEvents
+	}
+	return nil
+}

@@ -1,0 +1,198 @@
+//go:build linux
+
+// Package criu drives CRIU over its RPC socket, and explains its failures.
+//
+// go-criu supplies the messages. Its client is not used: it takes no context, and cannot start CRIU in a prepared
+// cgroup and namespaces.
+package criu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/checkpoint-restore/go-criu/v8/rpc"
+	"golang.org/x/sys/unix"
+
+	"github.com/lfbatch/lfbatch/sandbox/internal/script"
+)
+
+// The moments at which CRIU waits for a Notify.
+const (
+	// Freezing comes just before CRIU stops the tree.
+	Freezing = "pre-dump"
+	// Dumped comes when the image is whole and the tree is still stopped.
+	Dumped = "post-dump"
+	// RootCreated comes when the new PID 1 exists and has not yet entered its mount namespace.
+	RootCreated = "setup-namespaces"
+	// Resuming comes when the tree is restored and still stopped.
+	Resuming = "pre-resume"
+)
+
+// Notify is called at each moment. pid is that of the restored root, where CRIU gives it.
+type Notify func(moment string, pid int) error
+
+// Worker is a CRIU process that serves one request.
+type Worker struct {
+	helper *script.Helper
+	socket *os.File
+}
+
+// Start makes the helper end in CRIU, and starts it. command is how to run CRIU.
+func Start(helper *script.Helper, command []string) (*Worker, error) {
+	ours, theirs, err := script.SocketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	argv := append(command[:len(command):len(command)], "--no-default-config", "swrk", strconv.Itoa(helper.Pass(theirs)))
+	helper.Must("run "+argv[0], unix.SYS_EXECVE, argv[0], argv, []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"})
+	if err := helper.Start(); err != nil {
+		ours.Close()
+		return nil, err
+	}
+	return &Worker{helper: helper, socket: ours}, nil
+}
+
+// Close ends the worker and reaps it.
+func (w *Worker) Close() {
+	w.socket.Close()
+	w.helper.Close()
+}
+
+// Version asks CRIU for its version.
+func (w *Worker) Version(ctx context.Context) (string, error) {
+	response, err := w.call(ctx, &rpc.CriuReq{Type: rpc.CriuReqType_VERSION.Enum()}, nil)
+	if err != nil {
+		return "", err
+	}
+	v := response.GetVersion()
+	version := fmt.Sprintf("%d.%d", v.GetMajorNumber(), v.GetMinorNumber())
+	if v.GetSublevel() != 0 {
+		version += fmt.Sprintf(".%d", v.GetSublevel())
+	}
+	return version, nil
+}
+
+// Dump describes a dump.
+type Dump struct {
+	// Images receives the image, and Work the log.
+	Images, Work string
+	Pid          int
+	LeaveRunning bool
+	// External lists the mount points whose content CRIU must leave alone.
+	External []string
+	// WatchRoots are searched, in order, for the files that inotify watches: an overlay cannot open them by handle.
+	WatchRoots []string
+}
+
+// Dump writes the image of a process tree.
+func (w *Worker) Dump(ctx context.Context, d Dump, notify Notify) error {
+	options := baseOptions(d.Images)
+	options.Pid, options.LeaveRunning = new(int32(d.Pid)), new(d.LeaveRunning)
+	options.LinkRemap, options.GhostLimit = new(true), new(uint32(math.MaxUint32))
+	options.IrmapScanPaths = d.WatchRoots
+	for i, mountPoint := range d.External {
+		options.External = append(options.External, fmt.Sprintf("mnt[%s]:m%d", mountPoint, i))
+	}
+	_, err := w.run(ctx, rpc.CriuReqType_DUMP, options, d.Work, func(moment string, pid int) error {
+		if moment == Dumped {
+			if err := droppedState(d.Work); err != nil {
+				return err
+			}
+		}
+		return notify(moment, pid)
+	})
+	return err
+}
+
+// Restore makes the tree in images a child of this process, in the mount namespace at the given path, and returns
+// the pid of its root.
+func (w *Worker) Restore(ctx context.Context, images, work, mountNamespace string, notify Notify) (int, error) {
+	options := baseOptions(images)
+	options.RstSibling = new(true)
+	options.JoinNs = []*rpc.JoinNamespace{{Ns: new("mnt"), NsFile: new(mountNamespace)}}
+	response, err := w.run(ctx, rpc.CriuReqType_RESTORE, options, work, notify)
+	return int(response.GetRestore().GetPid()), err
+}
+
+func baseOptions(images string) *rpc.CriuOpts {
+	level := int32(2)
+	if os.Getenv("LFBATCH_CRIU_DEBUG") != "" {
+		level = 4
+	}
+	return &rpc.CriuOpts{
+		ImagesDirFd: new(int32(-1)), ImagesDir: new(images),
+		LogFile: new(logName), LogLevel: new(level), NotifyScripts: new(true),
+		TcpEstablished: new(true), FileLocks: new(true),
+		ManageCgroupsMode: rpc.CriuCgMode_IGNORE.Enum(), NetworkLock: rpc.CriuNetworkLockMethod_SKIP.Enum(),
+	}
+}
+
+func (w *Worker) run(ctx context.Context, kind rpc.CriuReqType, options *rpc.CriuOpts, work string, notify Notify) (*rpc.CriuResp, error) {
+	dir, err := os.Open(work)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	options.WorkDirFd = new(int32(dir.Fd())) // CRIU opens it through /proc, as our descriptor
+	response, err := w.call(ctx, &rpc.CriuReq{Type: kind.Enum(), Opts: options}, notify)
+	if errors.Is(err, errRefused) || errors.Is(err, errGone) {
+		return nil, &Error{Action: kind.String(), Cause: err, Log: errorLines(filepath.Join(work, logName))}
+	}
+	return response, err
+}
+
+var (
+	errRefused = errors.New("failed")
+	errGone    = errors.New("ended without an answer")
+)
+
+func (w *Worker) call(ctx context.Context, request *rpc.CriuReq, notify Notify) (*rpc.CriuResp, error) {
+	defer context.AfterFunc(ctx, func() { _ = w.socket.SetDeadline(time.Now()) })()
+	var objection error
+	for {
+		response, err := w.exchange(request)
+		switch {
+		case ctx.Err() != nil && err != nil:
+			return nil, context.Cause(ctx)
+		case objection != nil:
+			return nil, objection
+		case err != nil:
+			if launchErr := w.helper.AwaitExec(ctx); launchErr != nil {
+				return nil, launchErr
+			}
+			return nil, fmt.Errorf("%w (%w)", errGone, err)
+		case response.GetType() == rpc.CriuReqType_NOTIFY:
+			// After an objection CRIU undoes its work, and its answer says that it has finished doing so.
+			objection = notify(response.GetNotify().GetScript(), int(response.GetNotify().GetPid()))
+			request = &rpc.CriuReq{Type: rpc.CriuReqType_NOTIFY.Enum(), NotifySuccess: new(objection == nil)}
+		case !response.GetSuccess():
+			return nil, errRefused
+		default:
+			return response, nil
+		}
+	}
+}
+
+func (w *Worker) exchange(request *rpc.CriuReq) (*rpc.CriuResp, error) {
+	packet, err := request.MarshalVT()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := w.socket.Write(packet); err != nil {
+		return nil, err
+	}
+	packet = make([]byte, 4096)
+	n, err := w.socket.Read(packet)
+	if err != nil {
+		return nil, err
+	}
+	response := &rpc.CriuResp{}
+	return response, response.UnmarshalVT(packet[:n])
+}

@@ -1,0 +1,157 @@
+//go:build linux
+
+// Package exact makes memory files behave as the anonymous memory that they stand for.
+//
+// A private mapping of a file differs from anonymous memory only when pages are dropped or a mapping grows: the
+// file's old bytes appear where zeros belong. A seccomp filter passes the few calls that can do so to a supervisor in
+// the engine. It lets those through that touch no memory file. For the others it stops the caller, and makes calls in
+// its name that have the right effect, mostly by mapping real anonymous memory in place. Page faults never reach it.
+package exact
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lfbatch/lfbatch/memfile"
+	"github.com/lfbatch/lfbatch/sandbox/internal/procfs"
+	"github.com/lfbatch/lfbatch/sandbox/internal/seccomp"
+	"github.com/lfbatch/lfbatch/sandbox/internal/tracee"
+)
+
+// ownCall, in the sixth argument that none of these calls has, marks those that the supervisor makes itself.
+const ownCall = 0x6c666221
+
+const adviceGuardInstall = 102
+
+// Rules returns the filter rules that pass calls to a Supervisor.
+func Rules() []seccomp.Rule {
+	var rules []seccomp.Rule
+	notify := func(number uintptr, arg int, values ...uint32) {
+		rules = append(rules,
+			seccomp.Rule{Number: number, Arg: 5, Values: []uint32{ownCall}, Action: unix.SECCOMP_RET_ALLOW},
+			seccomp.Rule{Number: number, Arg: arg, Values: values, Action: unix.SECCOMP_RET_USER_NOTIF})
+	}
+	notify(unix.SYS_MADVISE, 2, unix.MADV_DONTNEED, unix.MADV_FREE, unix.MADV_DONTNEED_LOCKED, adviceGuardInstall,
+		unix.MADV_REMOVE, unix.MADV_WIPEONFORK, unix.MADV_DONTFORK)
+	for _, number := range []uintptr{unix.SYS_MREMAP, unix.SYS_MLOCK, unix.SYS_MLOCK2, unix.SYS_MLOCKALL} {
+		notify(number, 0)
+	}
+	return rules
+}
+
+// Supervisor answers the calls of one container.
+type Supervisor struct {
+	active atomic.Bool
+	// swaps counts the mappings replaced, each of which may split another. crowded says that there are too many.
+	swaps   int
+	crowded bool
+}
+
+// Activate starts the work. Until then the callers are CRIU, which knows that it has mapped files.
+func (s *Supervisor) Activate() { s.active.Store(true) }
+
+// Answer handles one call. After an error the container's memory may be wrong, so it must be ended.
+func (s *Supervisor) Answer(call *seccomp.Call) error {
+	if !s.active.Load() {
+		return call.Continue()
+	}
+	r := &request{Supervisor: s, Call: call}
+	var err error
+	switch call.Number {
+	case unix.SYS_MADVISE:
+		err = r.madvise()
+	case unix.SYS_MREMAP:
+		err = r.mremap()
+	default:
+		err = r.mlock()
+	}
+	gone := errors.Is(err, tracee.ErrGone) || (err != nil && !r.callerAlive())
+	if err != nil && !gone {
+		_ = unix.Kill(call.Tid, unix.SIGKILL) // before it is released, so that it runs no further
+	}
+	r.release()
+	if err != nil && !gone {
+		return fmt.Errorf("system call %d(%#x, %#x, %#x) on memory shared with a snapshot: %w",
+			call.Number, call.Args[0], call.Args[1], call.Args[2], err)
+	}
+	return nil
+}
+
+// request is a call in hand.
+type request struct {
+	*Supervisor
+	*seccomp.Call
+	threads tracee.Group
+	caller  *tracee.Thread // nil until it has been stopped
+}
+
+func (r *request) callerAlive() bool {
+	if r.caller != nil {
+		return r.caller.Alive()
+	}
+	return r.Waiting()
+}
+
+// stop takes the caller out of its call, and keeps it from running on.
+func (r *request) stop() error {
+	runtime.LockOSThread()
+	caller, err := r.threads.Seize(r.Tid)
+	if caller == nil {
+		runtime.UnlockOSThread()
+		return fmt.Errorf("%w (a debugger may be attached; `restore: copy` needs no supervision)", err)
+	}
+	r.caller = caller
+	return errors.Join(err, r.Return(0), caller.Stop())
+}
+
+func (r *request) release() {
+	if r.caller != nil {
+		r.threads.Release()
+		runtime.UnlockOSThread()
+	}
+}
+
+// call makes a call in the caller's name, past the filter.
+func (r *request) call(number uintptr, args ...uint64) (int64, error) {
+	all := [6]uint64{5: ownCall}
+	copy(all[:], args)
+	return r.caller.Call(number, all[:]...)
+}
+
+// must is call for one that has no reason to fail.
+func (r *request) must(number uintptr, args ...uint64) (uint64, error) {
+	result, err := r.call(number, args...)
+	if err == nil && result < 0 {
+		err = fmt.Errorf("system call %d in its place: %w", number, unix.Errno(-result))
+	}
+	return uint64(result), err
+}
+
+func (r *request) mapAnonymous(address, size, prot, flags uint64) (int64, error) {
+	return r.call(unix.SYS_MMAP, address, size, prot, flags|unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, ^uint64(0), 0)
+}
+
+func (r *request) memory() (*os.File, error) {
+	return os.OpenFile(fmt.Sprintf("/proc/%d/mem", r.Tid), os.O_RDWR, 0)
+}
+
+var pageSize = uint64(os.Getpagesize())
+
+// addressLimit is above all user memory. The kernel has its own answer for ranges past it.
+const addressLimit = 1 << 56
+
+func roundUp(size uint64) uint64 { return (size + pageSize - 1) &^ (pageSize - 1) }
+
+func kindOf(m procfs.Mapping) memfile.Kind {
+	if m.Shared {
+		return memfile.Other
+	}
+	return memfile.KindOf(m.Name)
+}
+
+func standsForAnonymous(m procfs.Mapping) bool { return kindOf(m) == memfile.Anonymous }

@@ -1,0 +1,115 @@
+//go:build linux
+
+package live
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lfbatch/lfbatch/memfile"
+	"github.com/lfbatch/lfbatch/sandbox/internal/procfs"
+	"github.com/lfbatch/lfbatch/sandbox/internal/tracee"
+)
+
+// holderWorthwhile is the size from which forking a process is quicker than copying its pages.
+const holderWorthwhile = 4 << 20
+
+// Source is the frozen processes of a dump that lacks their pages.
+type Source struct {
+	Rewrite *memfile.Rewrite
+	// Processes are by their id in the container.
+	Processes map[int]procfs.Process
+	// Previous is the memory of an earlier snapshot of the same processes, or nil.
+	Previous *memfile.Memory
+	// Thaw lets the processes run. Resumed is called once they all do.
+	Thaw    func() error
+	Resumed func()
+}
+
+type held struct {
+	process        *memfile.Process
+	source, holder *tracee.Thread
+	ranges         []memfile.Range
+}
+
+// Capture adds the pages to the rewrite. The processes run again as early as can be, and also when it fails.
+func (s Source) Capture(ctx context.Context) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var threads tracee.Group
+	large, err := s.copyOrStop(ctx, &threads)
+	sources := threads // before holders join the group
+	// Stopped threads must be able to run the calls that make holders.
+	err = errors.Join(err, s.Thaw())
+	for _, h := range large {
+		if err == nil {
+			h.holder, err = newHolder(h.source)
+		}
+	}
+	sources.Release()
+	s.Resumed()
+	for _, h := range large {
+		if h.holder == nil {
+			continue
+		}
+		if err == nil {
+			err = capture(ctx, h.process, h.holder.Tid, h.ranges, s.Previous)
+		}
+		// A dying process loses pages without a read failing.
+		if !h.holder.Alive() {
+			err = fmt.Errorf("the stopped copy of process %d was killed before its memory had been read", h.process.Pid)
+		}
+		h.holder.Kill()
+	}
+	return err
+}
+
+// copyOrStop copies what no holder will keep, and stops the processes that get one.
+func (s Source) copyOrStop(ctx context.Context, threads *tracee.Group) (large []*held, err error) {
+	for _, p := range s.Rewrite.Processes {
+		status, found := s.Processes[p.Pid]
+		if !found {
+			return large, fmt.Errorf("process %d was killed during the snapshot", p.Pid)
+		}
+		later, now := p.Private()
+		if status.Anonymous < holderWorthwhile {
+			later, now = nil, append(now, later...)
+		}
+		if err := capture(ctx, p, status.Pid, now, s.Previous); err != nil {
+			return large, err
+		}
+		if len(later) > 0 {
+			source, err := threads.StopProcess(status.Pid)
+			if err != nil {
+				return large, err
+			}
+			large = append(large, &held{process: p, source: source, ranges: later})
+		}
+	}
+	return large, nil
+}
+
+// newHolder forks a stopped process without leaving it a child: a go-between forks the holder and ends, so the
+// container's init adopts it. The holder never runs an instruction.
+func newHolder(source *tracee.Thread) (*tracee.Thread, error) {
+	between, pid, err := source.Clone(unix.CLONE_VM | unix.CLONE_FILES | unix.CLONE_FS)
+	if between == nil {
+		return nil, err
+	}
+	var holder *tracee.Thread
+	if err == nil {
+		holder, _, err = between.Clone(unix.CLONE_FILES)
+	}
+	between.Kill()
+	_, waitErr := source.Call(unix.SYS_WAIT4, uint64(pid), 0, unix.WALL)
+	if err == nil {
+		// Should the source end, its pipes and locks must not live on in the holder.
+		_, err = holder.Call(unix.SYS_CLOSE_RANGE, 0, math.MaxUint32, unix.CLOSE_RANGE_UNSHARE)
+	}
+	return holder, errors.Join(err, waitErr)
+}

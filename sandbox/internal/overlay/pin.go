@@ -1,0 +1,88 @@
+//go:build linux
+
+package overlay
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lfbatch/lfbatch/sandbox/internal/fsutil"
+	"github.com/lfbatch/lfbatch/sandbox/internal/script"
+)
+
+// Overlayfs shows a copied-up file under the inode number of its origin, the file that it was copied from. It looks
+// back just one step, so the number would change in the second generation, and SQLite for one then refuses to write
+// to a database that "has moved". A restore copies up every file that is open for writing anyway. So the engine makes
+// that copy itself, and names the first origin in it. That file, the anchor, must go on existing, but may be empty.
+const originAttribute = privateAttributes + "origin"
+
+// pin returns the origins of the files at the given paths.
+func (u *Upper) pin(root *fsutil.Root, paths []string) (map[string][]byte, error) {
+	origins := map[string][]byte{}
+	for _, path := range paths {
+		var stored, shown unix.Stat_t
+		if statDirectly(u.files(), path, &stored) != nil || statDirectly(root.Dir(), path, &shown) != nil ||
+			stored.Mode&unix.S_IFMT != unix.S_IFREG || stored.Nlink > 1 {
+			continue // deleted, on another mount, or one for the index to look after
+		}
+		file := filepath.Join(u.files(), path)
+		origin, err := fsutil.Attribute(file, originAttribute)
+		if shown.Ino == stored.Ino {
+			origin, err = encodeOrigin(file)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("keep the inode number of %s: %w", path, err)
+		}
+		origins[path] = origin
+		u.below.pool.anchors.Store(shown.Ino, true)
+	}
+	return origins, nil
+}
+
+// encodeOrigin returns overlayfs's on-disk record of a file: struct ovl_fb.
+func encodeOrigin(path string) ([]byte, error) {
+	const magic, headerSize, getUUID = 0xfb, 21, 0x80111500 // the last is FS_IOC_GETFSUUID
+	handle, _, err := unix.NameToHandleAt(unix.AT_FDCWD, path, 0)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	var uuid [17]byte // a length, then the bytes; zeros if the file system has none
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, dir.Fd(), getUUID, uintptr(unsafe.Pointer(&uuid))); errno != 0 && errno != unix.ENOTTY {
+		return nil, errno
+	}
+	record := append([]byte{0, magic, byte(headerSize + handle.Size()), 0, byte(handle.Type())}, uuid[1:]...)
+	return append(record, handle.Bytes()...), nil
+}
+
+// copyPinned copies the pinned files up, before the overlay is mounted. They are all in the top layer.
+func (u *Upper) copyPinned(h *script.Helper) error {
+	copier := &fsutil.Copier{DropAttributes: privateAttributes, Helper: h}
+	var descend func(to, from string, rest []string) error
+	descend = func(to, from string, rest []string) error {
+		to, from = filepath.Join(to, rest[0]), filepath.Join(from, rest[0])
+		return copier.Entry(to, from, func() error { return descend(to, from, rest[1:]) })
+	}
+	var errs []error
+	for path, origin := range u.below.origins {
+		err := descend(u.files(), u.below.layers[0].Value.dir, strings.Split(strings.TrimPrefix(path, "/"), "/"))
+		if err == nil {
+			file := filepath.Join(u.files(), path)
+			// The mark makes a listing of the folder give the same numbers as stat does.
+			err = errors.Join(unix.Lsetxattr(file, originAttribute, origin, 0),
+				unix.Lsetxattr(filepath.Dir(file), privateAttributes+"impure", []byte("y"), 0))
+		}
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}

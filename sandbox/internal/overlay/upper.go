@@ -1,0 +1,136 @@
+//go:build linux
+
+package overlay
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/lfbatch/lfbatch/sandbox/internal/fsutil"
+	"github.com/lfbatch/lfbatch/sandbox/internal/script"
+)
+
+// privateAttributes starts the names of the extended attributes in which overlayfs keeps its own records.
+const privateAttributes = "trusted.overlay."
+
+// Upper is a writable layer over a stack, which its caller holds.
+type Upper struct {
+	below *Stack
+	dir   string
+}
+
+// NewUpper creates an empty writable layer.
+func (s *Stack) NewUpper() (*Upper, error) {
+	u := &Upper{below: s, dir: s.pool.newPath()}
+	err := errors.Join(os.Mkdir(u.dir, 0o700), os.Mkdir(u.work(), 0o700))
+	if err == nil {
+		err = copyFolderOnly(u.files(), s.layers[0].Value.dir+"/.")
+	}
+	if err != nil {
+		return nil, errors.Join(err, u.Remove())
+	}
+	return u, nil
+}
+
+func copyFolderOnly(to, from string) error {
+	return (&fsutil.Copier{DropAttributes: privateAttributes}).Entry(to, from, func() error { return nil })
+}
+
+func (u *Upper) files() string { return filepath.Join(u.dir, "files") }
+func (u *Upper) work() string  { return filepath.Join(u.dir, "work") }
+
+func (u *Upper) options() options {
+	return append(lowerOptions(u.below.Dirs()), "upperdir="+u.files(), "workdir="+u.work(),
+		"redirect_dir=on", // or renaming a folder of a lower layer fails
+		"index=on",        // or writing to a file parts it from its other names
+		"xino=on",         // one device number for all files, as on any other file system
+		"metacopy=off", "nfs_export=off", "uuid=null",
+		"volatile", // or every unmount would sync the whole state file system
+	)
+}
+
+// Open mounts the overlay for this process.
+func (u *Upper) Open() (*fsutil.Root, error) { return u.options().open() }
+
+// Mount adds the steps that mount the overlay to a helper, and returns the one that gives the mount's descriptor.
+func (u *Upper) Mount(h *script.Helper) (*script.Step, error) {
+	if err := u.copyPinned(h); err != nil {
+		return nil, err
+	}
+	return u.options().script(h), nil
+}
+
+// Size returns the bytes that the layer takes.
+func (u *Upper) Size() (int64, error) { return fsutil.Size(u.files()) }
+
+// Remove deletes the layer.
+func (u *Upper) Remove() error { return u.below.pool.remove(u.dir) }
+
+// Cut is a writable layer made ready for a snapshot. Nothing may write to the overlay until Copy or Move is done.
+type Cut struct {
+	*Upper
+	origins map[string][]byte
+}
+
+// Cut prepares the layer. root is the mounted overlay, and writable the paths of the files open for writing.
+func (u *Upper) Cut(root *fsutil.Root, writable []string) (*Cut, error) {
+	if err := u.joinLinks(root); err != nil {
+		return nil, err
+	}
+	origins, err := u.pin(root, writable)
+	return &Cut{u, origins}, err
+}
+
+// Copy returns the container's files as a new stack, and leaves the writable layer as it is.
+func (c *Cut) Copy() (*Stack, error) {
+	return c.freeze(func(dir string) error { return (&fsutil.Copier{}).Tree(dir, c.files()) })
+}
+
+// Move returns the container's files as a new stack, and empties the writable layer. The container must have ended.
+func (c *Cut) Move() (*Stack, error) {
+	// The entries move, and not their folder: that counts as in use until the kernel has finished unmounting.
+	return c.freeze(func(dir string) error {
+		entries, err := os.ReadDir(c.files())
+		if err != nil {
+			return err
+		}
+		copier := fsutil.Copier{DropAttributes: privateAttributes}
+		return copier.Entry(dir, c.files(), func() error {
+			// The index holds one more link to each file that has several.
+			errs := []error{os.RemoveAll(c.index())}
+			for _, entry := range entries {
+				errs = append(errs, os.Rename(filepath.Join(c.files(), entry.Name()), filepath.Join(dir, entry.Name())))
+			}
+			return errors.Join(errs...)
+		})
+	})
+}
+
+func (c *Cut) freeze(fill func(dir string) error) (*Stack, error) {
+	if changed, err := c.changed(); err != nil {
+		return nil, err
+	} else if !changed {
+		return c.below.over(nil, 0), nil
+	}
+	top := c.below.pool.ownLayer(c.below.pool.newPath())
+	if err := fill(top.Value.dir); err != nil {
+		return nil, errors.Join(err, top.Release())
+	}
+	stack := c.below.over(top, 0)
+	stack.origins = c.origins
+	return stack, nil
+}
+
+func (u *Upper) changed() (bool, error) {
+	entries, err := os.ReadDir(u.files())
+	if err != nil || len(entries) > 0 {
+		return true, err
+	}
+	now, nowErr := os.Stat(u.files())
+	before, beforeErr := os.Stat(u.below.layers[0].Value.dir)
+	if err := errors.Join(nowErr, beforeErr); err != nil {
+		return true, err
+	}
+	return now.Mode() != before.Mode(), nil
+}

@@ -1,0 +1,114 @@
+//go:build linux
+
+// Package procfs reads what /proc says of other processes.
+package procfs
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Mapping is one mapping of a process, or a part of one.
+type Mapping struct {
+	Start, End, Offset uint64
+	Prot               uint64
+	Shared             bool
+	// Name is a path in the process's mount namespace, a label such as [heap], or empty.
+	Name string
+}
+
+// Size is the mapping's length.
+func (m Mapping) Size() uint64 { return m.End - m.Start }
+
+// procmapQuery is the kernel's struct procmap_query.
+type procmapQuery struct {
+	size, flags, address               uint64
+	start, end, vmaFlags, _, offset, _ uint64
+	_, _, nameSize, _                  uint32
+	nameAddress                        unsafe.Pointer
+	_                                  uint64
+}
+
+const (
+	queryRequest        = 0xc0686611 // PROCMAP_QUERY
+	queryCoveringOrNext = 0x10
+	queryShared         = 0x08
+	queryProt           = 0x07 // the same bits as PROT_READ, PROT_WRITE and PROT_EXEC
+)
+
+// Mappings returns the parts of a thread's mappings that lie in a range. It takes no longer for a process that has
+// many others.
+func Mappings(tid int, start, end uint64) ([]Mapping, error) {
+	fd, err := unix.Open(fmt.Sprintf("/proc/%d/maps", tid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("open the memory map of thread %d: %w", tid, err)
+	}
+	defer unix.Close(fd)
+	var found []Mapping
+	var name [unix.PathMax]byte
+	for start < end {
+		q := procmapQuery{flags: queryCoveringOrNext, address: start, nameSize: uint32(len(name)), nameAddress: unsafe.Pointer(&name)}
+		q.size = uint64(unsafe.Sizeof(q))
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), queryRequest, uintptr(unsafe.Pointer(&q)))
+		runtime.KeepAlive(&name)
+		if errno == unix.ENOENT || (errno == 0 && q.start >= end) {
+			break
+		} else if errno != 0 {
+			return nil, fmt.Errorf("query the memory map of thread %d: %w", tid, errno)
+		}
+		start = max(start, q.start)
+		found = append(found, Mapping{
+			Start: start, End: min(end, q.end), Offset: q.offset + start - q.start, Prot: q.vmaFlags & queryProt,
+			Shared: q.vmaFlags&queryShared != 0, Name: string(name[:max(q.nameSize, 1)-1]),
+		})
+		start = q.end
+	}
+	return found, nil
+}
+
+// MappingCount returns how many mappings a thread has.
+func MappingCount(tid int) int {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", tid))
+	return bytes.Count(text, []byte("\n"))
+}
+
+// VDSO finds the code that the kernel maps into every process.
+func VDSO(tid int) (Mapping, error) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", tid))
+	for line := range strings.Lines(string(text)) {
+		if strings.HasSuffix(line, " [vdso]\n") {
+			var m Mapping
+			_, err := fmt.Sscanf(line, "%x-%x", &m.Start, &m.End)
+			return m, err
+		}
+	}
+	return Mapping{}, errors.Join(fmt.Errorf("thread %d has no vDSO", tid), err)
+}
+
+// ResidentFilePages returns the bytes that a process has mapped in from the files whose paths match, leaving out the
+// pages that it has copied by writing to them.
+func ResidentFilePages(pid int, match func(path string) bool) (int64, error) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps", pid))
+	var total int64
+	counted := false
+	for line := range strings.Lines(string(text)) {
+		key, value, _ := strings.Cut(line, " ")
+		switch {
+		case !strings.HasSuffix(key, ":"):
+			slash := strings.IndexByte(line, '/')
+			counted = slash >= 0 && match(strings.TrimSuffix(line[slash:], "\n"))
+		case counted && key == "Rss:":
+			total += kilobytes(value)
+		case counted && key == "Anonymous:":
+			total -= kilobytes(value)
+		}
+	}
+	return total, err
+}

@@ -1,0 +1,66 @@
+//go:build linux
+
+package procfs
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+)
+
+// Process is what /proc/PID/status says.
+type Process struct {
+	// Pid is its id here, and Inner its id in the pid namespace one level down: its container's.
+	Pid, Inner int
+	Name       string
+	// Anonymous is the bytes of memory that it has of its own.
+	Anonymous int64
+	Root      bool
+}
+
+// Status describes a process.
+func Status(pid int) (Process, error) {
+	fields, err := keyed(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return Process{}, err
+	}
+	p := Process{Pid: pid, Name: fields["Name"], Anonymous: kilobytes(fields["RssAnon"]) + kilobytes(fields["VmSwap"])}
+	p.Root = strings.Trim(fields["Uid"]+fields["Gid"], "0\t") == ""
+	if ids := strings.Fields(fields["NSpid"]); len(ids) > 1 {
+		p.Inner, _ = strconv.Atoi(ids[1])
+	}
+	return p, nil
+}
+
+// Available returns the memory that the machine can give without swapping.
+func Available() (int64, error) {
+	fields, err := keyed("/proc/meminfo")
+	return kilobytes(fields["MemAvailable"]), err
+}
+
+// Descriptors returns what each of a process's descriptors leads to, by number.
+func Descriptors(pid int) map[string]string {
+	dir := fmt.Sprintf("/proc/%d/fd/", pid)
+	entries, _ := os.ReadDir(dir)
+	targets := map[string]string{}
+	for _, entry := range entries {
+		targets[entry.Name()], _ = os.Readlink(dir + entry.Name())
+	}
+	return targets
+}
+
+func keyed(path string) (map[string]string, error) {
+	text, err := os.ReadFile(path)
+	fields := map[string]string{}
+	for line := range strings.Lines(string(text)) {
+		key, value, _ := strings.Cut(line, ":")
+		fields[key] = strings.TrimSpace(value)
+	}
+	return fields, err
+}
+
+func kilobytes(value string) int64 {
+	n, _ := strconv.ParseInt(strings.TrimSuffix(strings.TrimSpace(value), " kB"), 10, 64)
+	return n << 10
+}

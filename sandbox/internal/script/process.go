@@ -1,0 +1,176 @@
+//go:build linux
+
+package script
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The descriptors that a Helper's program starts with.
+const (
+	executableFD = 3
+	channelFD    = 4
+	firstFileFD  = 5
+)
+
+// Helper is a program that runs as a child of this process and can talk to it.
+type Helper struct {
+	*Program
+	// Attr says how to create the process.
+	Attr syscall.SysProcAttr
+
+	files   []*os.File
+	channel *os.File
+	cmd     *exec.Cmd
+}
+
+// NewHelper starts an empty program.
+func NewHelper() *Helper {
+	// A session of its own keeps a terminal's Ctrl-C away: the engine decides how things end.
+	h := &Helper{Program: New(channelFD), Attr: syscall.SysProcAttr{Setsid: true}}
+	h.Try(unix.SYS_CLOSE, executableFD)
+	h.Try(unix.SYS_FCNTL, channelFD, unix.F_SETFD, unix.FD_CLOEXEC)
+	return h
+}
+
+// Pass gives the program a file, which stays open across exec, and returns its descriptor there.
+func (h *Helper) Pass(f *os.File) int {
+	h.files = append(h.files, f)
+	return firstFileFD + len(h.files) - 1
+}
+
+// Lend is Pass for a file that is closed at exec.
+func (h *Helper) Lend(f *os.File) int {
+	fd := h.Pass(f)
+	h.Try(unix.SYS_FCNTL, fd, unix.F_SETFD, unix.FD_CLOEXEC)
+	return fd
+}
+
+// Await adds steps that wait for Tell, and returns the number that was told.
+func (h *Helper) Await() Load {
+	word := &Buffer{Bytes: make([]byte, wordSize)}
+	read := h.Try(unix.SYS_READ, channelFD, word, wordSize)
+	h.Exit(FailureExit)
+	read.OnPositive = h.Next()
+	return Load{From: word}
+}
+
+// Start runs the program.
+func (h *Helper) Start() error {
+	fd, err := unix.MemfdCreate("lfbatch-helper", unix.MFD_CLOEXEC|unix.MFD_EXEC)
+	if err != nil {
+		return fmt.Errorf("create a helper program in memory: %w", err)
+	}
+	executable := os.NewFile(uintptr(fd), "helper")
+	defer executable.Close()
+	if _, err := executable.Write(h.ELF()); err != nil {
+		return err
+	}
+	ours, theirs, err := SocketPair()
+	if err != nil {
+		return err
+	}
+	defer theirs.Close()
+	h.cmd = &exec.Cmd{
+		Path: fmt.Sprintf("/proc/self/fd/%d", executableFD), Args: []string{"lfbatch-helper"}, Env: []string{},
+		ExtraFiles: append([]*os.File{executable, theirs}, h.files...), SysProcAttr: &h.Attr,
+	}
+	if err := h.cmd.Start(); err != nil {
+		ours.Close()
+		return fmt.Errorf("start a helper process: %w", err)
+	}
+	h.channel = ours
+	return nil
+}
+
+// SocketPair returns connected packet sockets: one that honours deadlines, and a blocking one for a child.
+func SocketPair() (ours, theirs *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err == nil {
+		err = unix.SetNonblock(fds[0], true)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("create a socket pair: %w", err)
+	}
+	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
+}
+
+// Pid is the id of the started process.
+func (h *Helper) Pid() int { return h.cmd.Process.Pid }
+
+// Tell ends the program's Await. If the program has failed, the next Receive says why.
+func (h *Helper) Tell(number int) {
+	_, _ = h.channel.Write(binary.LittleEndian.AppendUint64(nil, uint64(number)))
+}
+
+// Receive returns the result of the next reported step, the error of a failed one, or io.EOF once the program has
+// called exec or ended.
+func (h *Helper) Receive(ctx context.Context) (int64, error) {
+	defer context.AfterFunc(ctx, func() { _ = h.channel.SetReadDeadline(time.Now()) })()
+	var b [RecordSize]byte
+	_, err := io.ReadFull(h.channel, b[:])
+	if errors.Is(err, unix.ECONNRESET) { // it ended without reading a Tell; its last record is still there
+		_, err = io.ReadFull(h.channel, b[:])
+	}
+	if err != nil {
+		if ctx.Err() != nil {
+			return 0, ctx.Err()
+		}
+		return 0, err
+	}
+	record := ParseRecord(b[:])
+	if record.Failed() {
+		return 0, h.Explain(record)
+	}
+	return record.Result, nil
+}
+
+// AwaitExec waits until the program has called exec or ended, and returns the error of a step that failed.
+func (h *Helper) AwaitExec(ctx context.Context) error {
+	for {
+		if _, err := h.Receive(ctx); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// File takes a copy of one of the program's descriptors.
+func (h *Helper) File(fd int64) (int, error) {
+	pidfd, err := unix.PidfdOpen(h.Pid(), 0)
+	if err != nil {
+		return -1, fmt.Errorf("open a helper process: %w", err)
+	}
+	defer unix.Close(pidfd)
+	copied, err := unix.PidfdGetfd(pidfd, int(fd), 0)
+	if err != nil {
+		return -1, fmt.Errorf("take a descriptor from a helper process: %w", err)
+	}
+	return copied, nil
+}
+
+// Close ends the process if it still runs, and reaps it.
+func (h *Helper) Close() {
+	_ = h.cmd.Process.Kill()
+	_ = h.cmd.Wait()
+	h.channel.Close()
+}
+
+// Detach hands the process over to the caller, who must reap it.
+func (h *Helper) Detach() int {
+	pid := h.Pid()
+	_ = h.cmd.Process.Release()
+	h.channel.Close()
+	return pid
+}

@@ -1,0 +1,161 @@
+//go:build linux
+
+package seccomp
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// ListenFlags installs a filter that has a listener. Once a call has been received, only SIGKILL interrupts it.
+// SPEC_ALLOW keeps older kernels from slowing every filtered process down with speculation barriers.
+const ListenFlags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV |
+	unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW
+
+// Call is a system call that waits for its answer.
+type Call struct {
+	Tid    int
+	Number uintptr
+	Args   [6]uint64
+
+	id uint64
+	fd int
+}
+
+// notification and response are the kernel's seccomp_notif and seccomp_notif_resp.
+type notification struct {
+	id         uint64
+	tid, flags uint32
+	number     int32
+	_          uint32
+	_          uint64
+	args       [6]uint64
+}
+
+type response struct {
+	id    uint64
+	value int64
+	errno int32
+	flags uint32
+}
+
+// Continue lets the kernel carry the call out.
+func (c *Call) Continue() error {
+	return c.send(response{id: c.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE})
+}
+
+// Return ends the call with a result, without the kernel carrying it out.
+func (c *Call) Return(value int64) error { return c.send(response{id: c.id, value: value}) }
+
+func (c *Call) send(r response) error {
+	err := ioctl(c.fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r))
+	if err != nil && !errors.Is(err, unix.ENOENT) { // the caller was killed
+		return fmt.Errorf("answer a system call: %w", err)
+	}
+	return nil
+}
+
+// Waiting says whether the caller is still there.
+func (c *Call) Waiting() bool {
+	return ioctl(c.fd, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&c.id)) == nil
+}
+
+func ioctl(fd int, request uintptr, arg unsafe.Pointer) error {
+	for {
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(arg))
+		if errno == 0 {
+			return nil
+		} else if errno != unix.EINTR {
+			return errno
+		}
+	}
+}
+
+// Listener receives the calls that a filter notifies.
+type Listener struct {
+	file *os.File
+	hold sync.Mutex
+}
+
+// NewListener takes over a listener descriptor.
+func NewListener(fd int) (*Listener, error) {
+	// Caller and listener take turns, so waking one on the other's CPU is quickest.
+	err := unix.IoctlSetInt(fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+	if err == nil {
+		err = unix.SetNonblock(fd, true)
+	}
+	if err != nil {
+		unix.Close(fd)
+		return nil, fmt.Errorf("set up a seccomp listener: %w", err)
+	}
+	return &Listener{file: os.NewFile(uintptr(fd), "seccomp")}, nil
+}
+
+// lingerMs is how long Serve keeps a thread waiting for another call. Calls come in bursts, and the kernel wakes a
+// waiting thread several times sooner than Go's poller does.
+const lingerMs = 2
+
+// Serve passes each call to answer, until the filter has no process left, the listener is closed or answer fails.
+func (l *Listener) Serve(answer func(*Call) error) error {
+	raw, err := l.file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var failure error
+	_ = raw.Read(func(fd uintptr) bool {
+		for failure == nil {
+			if poll(int(fd), lingerMs) == 0 {
+				return false
+			}
+			failure = l.serveOne(int(fd), answer)
+		}
+		return true
+	})
+	if errors.Is(failure, io.EOF) {
+		return nil
+	}
+	return failure
+}
+
+func poll(fd, timeoutMs int) int16 {
+	fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+	for {
+		if _, err := unix.Poll(fds, timeoutMs); !errors.Is(err, unix.EINTR) {
+			return fds[0].Revents
+		}
+	}
+}
+
+func (l *Listener) serveOne(fd int, answer func(*Call) error) error {
+	l.hold.Lock()
+	defer l.hold.Unlock()
+	// Receiving blocks whatever the descriptor's flags, and the call may have gone while the lock was held.
+	if events := poll(fd, 0); events&unix.POLLHUP != 0 {
+		return io.EOF
+	} else if events&unix.POLLIN == 0 {
+		return nil
+	}
+	var n notification
+	if err := ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n)); errors.Is(err, unix.ENOENT) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("receive a system call: %w", err)
+	}
+	return answer(&Call{Tid: int(n.tid), Number: uintptr(n.number), Args: n.args, id: n.id, fd: fd})
+}
+
+// Hold waits for the call in hand and receives no other until release is called. A call that has not been received
+// is simply restarted after a ptrace stop, so CRIU can attach meanwhile.
+func (l *Listener) Hold() (release func()) {
+	l.hold.Lock()
+	return l.hold.Unlock
+}
+
+// Close makes every later notified call fail with ENOSYS.
+func (l *Listener) Close() { l.file.Close() }

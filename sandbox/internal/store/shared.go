@@ -1,0 +1,34 @@
+// Package store counts who holds a snapshot or a layer, and keeps the state folder.
+package store
+
+import "sync/atomic"
+
+// Shared is a value that is freed when its last holder lets go.
+type Shared[T any] struct {
+	Value   T
+	free    func() error
+	holders atomic.Int64
+}
+
+// Share returns a value with one holder.
+func Share[T any](value T, free func() error) *Shared[T] {
+	s := &Shared[T]{Value: value, free: free}
+	s.holders.Store(1)
+	return s
+}
+
+// Retain adds a holder. Only a holder may call it.
+func (s *Shared[T]) Retain() *Shared[T] {
+	if s.holders.Add(1) <= 1 {
+		panic("store: a freed value was retained")
+	}
+	return s
+}
+
+// Release removes a holder.
+func (s *Shared[T]) Release() error {
+	if s.holders.Add(-1) == 0 && s.free != nil {
+		return s.free()
+	}
+	return nil
+}

@@ -1,0 +1,143 @@
+//go:build linux
+
+package store
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// State is the folder for what outlives a run.
+type State struct{ Dir string }
+
+// The folders in a State.
+const (
+	CRIU   = "criu"
+	Probes = "probes"
+	Images = "images"
+	Setups = "setups"
+	Saves  = "saves"
+	Runs   = "runs"
+)
+
+// Open creates the folder if need be.
+func Open(dir string) (State, error) {
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		err = os.MkdirAll(filepath.Dir(dir), 0o755)
+	}
+	if err == nil {
+		err = os.MkdirAll(filepath.Join(dir, Runs), 0o700)
+	}
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return State{}, fmt.Errorf("the state folder cannot be used: %w; choose another with --state-dir", err)
+	}
+	return State{dir}, nil
+}
+
+// Path joins names to the folder.
+func (s State) Path(names ...string) string {
+	return filepath.Join(append([]string{s.Dir}, names...)...)
+}
+
+// NewID returns a name that nothing else has.
+func NewID() string { return strings.ToLower(rand.Text()[:12]) }
+
+// ErrBusy says that another process holds a lock.
+var ErrBusy = errors.New("in use")
+
+// lock takes a flock on a folder. It lasts until the result is closed or the process ends, however it ends.
+func lock(dir string, how int) (*os.File, error) {
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Flock(int(f.Fd()), how)
+	}
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		err = ErrBusy
+	}
+	if err != nil {
+		f.Close()
+		return nil, fmt.Errorf("lock %s: %w", dir, err)
+	}
+	return f, nil
+}
+
+// Exclude keeps runs from starting until the result is closed. It returns ErrBusy while any is going on.
+func (s State) Exclude() (*os.File, error) { return lock(s.Dir, unix.LOCK_EX|unix.LOCK_NB) }
+
+// Run is the scratch folder of a live engine.
+type Run struct {
+	ID, Dir string
+	locks   []*os.File
+}
+
+// NewRun creates a scratch folder. While it is open, nothing sweeps it or removes a cache.
+func (s State) NewRun() (*Run, error) {
+	caches, err := lock(s.Dir, unix.LOCK_SH)
+	if err != nil {
+		return nil, err
+	}
+	run := &Run{ID: NewID(), locks: []*os.File{caches}}
+	run.Dir = s.Path(Runs, run.ID)
+	// Between being made and being locked, the folder would look dead to a sweep.
+	listing, err := lock(s.Path(Runs), unix.LOCK_SH)
+	if err != nil {
+		return nil, errors.Join(err, run.Close())
+	}
+	defer listing.Close()
+	if err := os.Mkdir(run.Dir, 0o700); err != nil {
+		return nil, errors.Join(err, run.Close())
+	}
+	own, err := lock(run.Dir, unix.LOCK_EX)
+	if err != nil {
+		return nil, errors.Join(err, run.Close())
+	}
+	run.locks = append(run.locks, own)
+	return run, nil
+}
+
+// Close removes the folder.
+func (r *Run) Close() error {
+	defer r.Abandon()
+	return os.RemoveAll(r.Dir)
+}
+
+// Abandon leaves the folder to a later sweep.
+func (r *Run) Abandon() {
+	for _, f := range r.locks {
+		f.Close()
+	}
+}
+
+// DeadRuns claims the scratch folders whose engines have gone.
+func (s State) DeadRuns() ([]*Run, error) {
+	listing, err := lock(s.Path(Runs), unix.LOCK_EX)
+	if err != nil {
+		return nil, err
+	}
+	defer listing.Close()
+	ids, err := listing.Readdirnames(0)
+	var dead []*Run
+	for _, id := range ids {
+		own, lockErr := lock(s.Path(Runs, id), unix.LOCK_EX|unix.LOCK_NB)
+		if lockErr == nil {
+			dead = append(dead, &Run{ID: id, Dir: s.Path(Runs, id), locks: []*os.File{own}})
+		} else if !errors.Is(lockErr, ErrBusy) && !errors.Is(lockErr, fs.ErrNotExist) {
+			err = lockErr
+		}
+	}
+	return dead, err
+}

@@ -1,0 +1,16 @@
+package tracee
+
+import "golang.org/x/sys/unix"
+
+var callInstruction = []byte{0x01, 0x00, 0x00, 0xd4}
+
+const instructionAlignment = 4
+
+func setCall(regs *unix.PtraceRegs, instruction uint64, number uintptr, args [6]uint64) {
+	regs.Pc, regs.Regs[8] = instruction, uint64(number)
+	copy(regs.Regs[:], args[:])
+}
+
+func result(regs *unix.PtraceRegs) int64 { return int64(regs.Regs[0]) }
+
+func setResult(regs *unix.PtraceRegs, value int64) { regs.Regs[0] = uint64(value) }

@@ -1,0 +1,215 @@
+//go:build linux
+
+// Package tracee stops threads of other processes, and makes system calls in their name.
+//
+// The kernel ties a traced thread to its tracer's thread, so a goroutine must stay locked to its own from Seize to
+// Release.
+package tracee
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrGone says that a thread ended while it was traced.
+var ErrGone = errors.New("the thread has ended")
+
+// Group is threads that one goroutine traces.
+type Group struct{ threads []*Thread }
+
+// Thread is a traced thread.
+type Thread struct {
+	Tid   int
+	group *Group
+	// stopped says that its last stop has been collected, and gone that its end has.
+	stopped, gone bool
+	// signal was on its way to the thread when it stopped, and is passed on at release.
+	signal unix.Signal
+
+	borrowed bool // saved and mask hold what must be put back
+	saved    unix.PtraceRegs
+	mask     uint64
+	// instruction is the address of a system-call instruction.
+	instruction uint64
+	child       int // the last process that it created
+}
+
+// If the engine dies in the middle of a change, the process must not run on.
+const options = unix.PTRACE_O_EXITKILL | unix.PTRACE_O_TRACESYSGOOD
+
+// Seize tells a thread to stop before it runs another instruction. Call Stop to wait for that.
+func (g *Group) Seize(tid int) (*Thread, error) {
+	if err := ptrace(unix.PTRACE_SEIZE, tid, 0, options); err != nil {
+		return nil, fmt.Errorf("trace thread %d: %w", tid, err)
+	}
+	t := &Thread{Tid: tid, group: g}
+	g.threads = append(g.threads, t)
+	return t, ptrace(unix.PTRACE_INTERRUPT, tid, 0, 0)
+}
+
+// StopProcess stops all threads of the process that has the given thread, and returns that one.
+func (g *Group) StopProcess(tid int) (*Thread, error) {
+	known := map[int]*Thread{}
+	for _, t := range g.threads {
+		known[t.Tid] = t
+	}
+	// A thread that still ran may have started another, so look again until none is new.
+	for {
+		tasks, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", tid))
+		if err != nil {
+			return nil, ErrGone
+		}
+		first := len(g.threads)
+		for _, task := range tasks {
+			id, _ := strconv.Atoi(task.Name())
+			if _, seen := known[id]; seen {
+				continue
+			}
+			if known[id], err = g.Seize(id); err != nil && !exiting(id) {
+				return nil, err
+			}
+		}
+		if len(g.threads) == first {
+			break
+		}
+		for _, t := range g.threads[first:] {
+			if err := t.Stop(); err != nil && !errors.Is(err, ErrGone) {
+				return nil, err
+			}
+		}
+	}
+	if known[tid] == nil || known[tid].gone {
+		return nil, ErrGone
+	}
+	return known[tid], nil
+}
+
+func exiting(tid int) bool {
+	_, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", tid))
+	return err != nil
+}
+
+// Stop waits until a seized thread has stopped.
+func (t *Thread) Stop() error {
+	if t.stopped {
+		return nil
+	}
+	status, err := t.wait()
+	if err == nil && status>>16 == 0 {
+		t.signal = status.StopSignal()
+	}
+	return err
+}
+
+// stopTimeout bounds the wait for a thread that sleeps where no signal reaches it.
+const stopTimeout = 30 * time.Second
+
+func (t *Thread) wait() (unix.WaitStatus, error) {
+	// The end of a process's first thread is reported only after the others have been collected, so with several
+	// threads in hand, blocking on one could last for ever.
+	flags := 0
+	if len(t.group.threads) > 1 {
+		flags = unix.WNOHANG
+	}
+	for began := time.Now(); !t.gone; {
+		if status, changed := t.collect(flags); changed && !t.gone {
+			return status, nil
+		} else if changed {
+			break
+		}
+		switch waited := time.Since(began); {
+		case waited > stopTimeout:
+			return 0, fmt.Errorf("thread %d did not stop within %v", t.Tid, stopTimeout)
+		case waited > 100*time.Millisecond:
+			t.group.collectEnded()
+			time.Sleep(time.Millisecond)
+		case waited > 200*time.Microsecond:
+			_ = unix.Nanosleep(&unix.Timespec{Nsec: 50_000}, nil)
+		default:
+			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		}
+	}
+	return 0, ErrGone
+}
+
+func (t *Thread) collect(flags int) (status unix.WaitStatus, changed bool) {
+	id, err := unix.Wait4(t.Tid, &status, unix.WALL|flags, nil)
+	if id == 0 || errors.Is(err, unix.EINTR) {
+		return 0, false
+	}
+	t.stopped = err == nil && status.Stopped()
+	t.gone = !t.stopped
+	return status, true
+}
+
+func (g *Group) collectEnded() {
+	for _, t := range g.threads {
+		if !t.gone && exiting(t.Tid) {
+			t.collect(unix.WNOHANG)
+		}
+	}
+}
+
+// Alive says whether a stopped thread has not been killed.
+func (t *Thread) Alive() bool {
+	var mask uint64
+	return !t.gone && t.signalMask(unix.PTRACE_GETSIGMASK, &mask) == nil
+}
+
+// Release lets all threads run on as they were.
+func (g *Group) Release() {
+	for _, t := range g.threads {
+		t.Release()
+	}
+}
+
+// Release lets the thread run on as it was.
+func (t *Thread) Release() {
+	if t.gone || t.Stop() != nil {
+		return
+	}
+	if t.borrowed {
+		_ = unix.PtraceSetRegs(t.Tid, &t.saved)
+		_ = t.signalMask(unix.PTRACE_SETSIGMASK, &t.mask)
+	}
+	if ptrace(unix.PTRACE_DETACH, t.Tid, 0, uintptr(t.signal)) != nil {
+		// It was killed, and stays a zombie until its tracer has collected it.
+		_, _ = t.wait()
+	}
+	t.gone = true
+}
+
+// Kill ends the thread's process and collects it.
+func (t *Thread) Kill() {
+	if !t.gone {
+		_ = unix.Kill(t.Tid, unix.SIGKILL)
+	}
+	for !t.gone {
+		if _, err := t.wait(); err != nil {
+			return
+		}
+	}
+}
+
+func (t *Thread) signalMask(request int, mask *uint64) error {
+	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(t.Tid), 8, uintptr(unsafe.Pointer(mask)), 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+func ptrace(request, tid int, address, data uintptr) error {
+	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), address, data, 0, 0)
+	if errno == unix.ESRCH {
+		return ErrGone
+	} else if errno != 0 {
+		return errno
+	}
+	return nil
+}
