@@ -17,9 +17,10 @@ const (
 	statusMemfd       = 1 << 14
 	statusGuard       = 1 << 16
 	// CRIU dumps these whole, or not at all.
-	statusVDSO    = 1 << 3
-	statusVVAR    = 1 << 12
-	statusAIORing = 1 << 13
+	statusVsyscall = 1 << 2
+	statusVDSO     = 1 << 3
+	statusVVAR     = 1 << 12
+	statusAIORing  = 1 << 13
 )
 
 const (
@@ -66,7 +67,7 @@ func (a area) continues(before area) bool {
 // private says whether CRIU would dump just those pages of the area that the process has written.
 func (a area) private() bool {
 	return a.GetStatus()&(statusFilePrivate|statusAnonPrivate) != 0 && a.GetFlags()&mapDroppable == 0 &&
-		a.GetStatus()&(statusVDSO|statusVVAR|statusAIORing|statusGuard) == 0
+		a.GetStatus()&(statusVsyscall|statusVDSO|statusVVAR|statusAIORing|statusGuard) == 0
 }
 
 // part returns a piece of the area, of the same kind.

@@ -36,6 +36,8 @@ type commands struct {
 	History historyCommand `cmd:"" help:"Chart a folder of runs, and find since which commit they got worse."`
 
 	// Looking after the machine.
+	Doctor doctorCommand `cmd:"" help:"Prove that this machine can fork."`
+	GC     gcCommand     `cmd:"" name:"gc" help:"Free caches, saved snapshots and what dead runs left behind."`
 }
 
 // globals are the flags that every command takes.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -30,6 +31,14 @@ func (e *Error) Error() string {
 
 // Mentions says whether the log contains the text.
 func (e *Error) Mentions(text string) bool { return strings.Contains(strings.Join(e.Log, "\n"), text) }
+
+// MentionsInode says whether the log contains the number, which CRIU prints in either base.
+func (e *Error) MentionsInode(inode uint64) bool {
+	return e.Mentions(strconv.FormatUint(inode, 10)) || e.Mentions(strconv.FormatUint(inode, 16))
+}
+
+// Refused says that CRIU gave up in good order, and did not crash.
+func (e *Error) Refused() bool { return errors.Is(e.Cause, errRefused) }
 
 var timestamp = regexp.MustCompile(`^\([0-9.]+\) +`)
 

@@ -100,7 +100,7 @@ func (w *Worker) Dump(ctx context.Context, d Dump, notify Notify) error {
 	for i, mountPoint := range d.External {
 		options.External = append(options.External, fmt.Sprintf("mnt[%s]:m%d", mountPoint, i))
 	}
-	_, err := w.run(ctx, rpc.CriuReqType_DUMP, options, d.Work, func(moment string, pid int) error {
+	return w.run(ctx, rpc.CriuReqType_DUMP, options, d.Work, func(moment string, pid int) error {
 		if moment == Dumped {
 			if err := droppedState(d.Work); err != nil {
 				return err
@@ -108,17 +108,14 @@ func (w *Worker) Dump(ctx context.Context, d Dump, notify Notify) error {
 		}
 		return notify(moment, pid)
 	})
-	return err
 }
 
-// Restore makes the tree in images a child of this process, in the mount namespace at the given path, and returns
-// the pid of its root.
-func (w *Worker) Restore(ctx context.Context, images, work, mountNamespace string, notify Notify) (int, error) {
+// Restore makes the tree in images a child of this process, in the mount namespace at the given path.
+func (w *Worker) Restore(ctx context.Context, images, work, mountNamespace string, notify Notify) error {
 	options := baseOptions(images)
 	options.RstSibling = new(true)
 	options.JoinNs = []*rpc.JoinNamespace{{Ns: new("mnt"), NsFile: new(mountNamespace)}}
-	response, err := w.run(ctx, rpc.CriuReqType_RESTORE, options, work, notify)
-	return int(response.GetRestore().GetPid()), err
+	return w.run(ctx, rpc.CriuReqType_RESTORE, options, work, notify)
 }
 
 func baseOptions(images string) *rpc.CriuOpts {
@@ -134,18 +131,18 @@ func baseOptions(images string) *rpc.CriuOpts {
 	}
 }
 
-func (w *Worker) run(ctx context.Context, kind rpc.CriuReqType, options *rpc.CriuOpts, work string, notify Notify) (*rpc.CriuResp, error) {
+func (w *Worker) run(ctx context.Context, kind rpc.CriuReqType, options *rpc.CriuOpts, work string, notify Notify) error {
 	dir, err := os.Open(work)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer dir.Close()
 	options.WorkDirFd = new(int32(dir.Fd())) // CRIU opens it through /proc, as our descriptor
-	response, err := w.call(ctx, &rpc.CriuReq{Type: kind.Enum(), Opts: options}, notify)
+	_, err = w.call(ctx, &rpc.CriuReq{Type: kind.Enum(), Opts: options}, notify)
 	if errors.Is(err, errRefused) || errors.Is(err, errGone) {
-		return nil, &Error{Action: kind.String(), Cause: err, Log: errorLines(filepath.Join(work, logName))}
+		return &Error{Action: kind.String(), Cause: err, Log: errorLines(filepath.Join(work, logName))}
 	}
-	return response, err
+	return err
 }
 
 var (

@@ -23,6 +23,8 @@ type Copier struct {
 	Skip func(stat *unix.Stat_t) bool
 	// DropAttributes leaves out the extended attributes that start with it.
 	DropAttributes string
+	// AsRoot gives all copies to root.
+	AsRoot bool
 	// Helper, if set, is given the steps that copy the content of files, so that their pages are charged to its cgroup.
 	Helper *script.Helper
 
@@ -124,6 +126,9 @@ func (c *Copier) content(to, from string, stat *unix.Stat_t) error {
 }
 
 func (c *Copier) attributes(to, from string, stat *unix.Stat_t) error {
+	if c.AsRoot {
+		stat.Uid, stat.Gid = 0, 0
+	}
 	// In this order, since a change of owner clears set-id bits and capabilities.
 	if err := unix.Lchown(to, int(stat.Uid), int(stat.Gid)); err != nil {
 		return err

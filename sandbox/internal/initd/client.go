@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -178,6 +179,15 @@ func (c *Client) Process(id int) *Process {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.processes[id]
+}
+
+// Running returns the processes that have not ended, by ID.
+func (c *Client) Running() map[int]*Process {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	running := maps.Clone(c.processes)
+	maps.DeleteFunc(running, func(_ int, p *Process) bool { return p.Ended })
+	return running
 }
 
 // Spawn starts a command. One that cannot be run ends with script.FailureExit and says why on its standard error.

@@ -105,7 +105,7 @@ func (c Command) request(id int) *script.Program {
 		p.Must("attach a standard stream", unix.SYS_DUP3, file, 0, 0)
 	}
 	p.Must("enter the working folder "+c.Workdir, unix.SYS_CHDIR, c.Workdir)
-	p.Must("run "+c.Path, unix.SYS_EXECVE, c.Path, c.Argv, c.Env)
+	p.Must("run "+c.Argv[0], unix.SYS_EXECVE, c.Path, c.Argv, c.Env)
 	return p
 }
 

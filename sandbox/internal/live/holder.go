@@ -16,14 +16,12 @@ import (
 	"github.com/lfbatch/lfbatch/sandbox/internal/tracee"
 )
 
-// holderWorthwhile is the size from which forking a process is quicker than copying its pages.
-const holderWorthwhile = 4 << 20
-
 // Source is the frozen processes of a dump that lacks their pages.
 type Source struct {
 	Rewrite *memfile.Rewrite
-	// Processes are by their id in the container.
+	// Processes are by their id in the container. Hidden is what HidePages returned.
 	Processes map[int]procfs.Process
+	Hidden    map[int]bool
 	// Previous is the memory of an earlier snapshot of the same processes, or nil.
 	Previous *memfile.Memory
 	// Thaw lets the processes run. Resumed is called once they all do.
@@ -76,10 +74,10 @@ func (s Source) copyOrStop(ctx context.Context, threads *tracee.Group) (large []
 		if !found {
 			return large, fmt.Errorf("process %d was killed during the snapshot", p.Pid)
 		}
-		later, now := p.Private()
-		if status.Anonymous < holderWorthwhile {
-			later, now = nil, append(now, later...)
+		if !s.Hidden[status.Pid] {
+			continue
 		}
+		later, now := p.Missing()
 		if err := capture(ctx, p, status.Pid, now, s.Previous); err != nil {
 			return large, err
 		}

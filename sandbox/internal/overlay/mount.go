@@ -82,5 +82,5 @@ func (o options) script(h *script.Helper) *script.Step {
 
 // View mounts a stack of two or more layers read-only.
 func (s *Stack) View() (*fsutil.Root, error) {
-	return append(lowerOptions(s.Dirs()), "redirect_dir=follow", "metacopy=off", "xino=on").open()
+	return append(lowerOptions(s.Dirs()), "redirect_dir=follow", "metacopy=off", "xino=auto").open()
 }

@@ -44,7 +44,7 @@ func (u *Upper) options() options {
 	return append(lowerOptions(u.below.Dirs()), "upperdir="+u.files(), "workdir="+u.work(),
 		"redirect_dir=on", // or renaming a folder of a lower layer fails
 		"index=on",        // or writing to a file parts it from its other names
-		"xino=on",         // one device number for all files, as on any other file system
+		"xino=auto",       // one device number for all files, as on any other file system
 		"metacopy=off", "nfs_export=off", "uuid=null",
 		"volatile", // or every unmount would sync the whole state file system
 	)

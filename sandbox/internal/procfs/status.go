@@ -16,7 +16,8 @@ type Process struct {
 	Name       string
 	// Anonymous is the bytes of memory that it has of its own.
 	Anonymous int64
-	Root      bool
+	// Root says that all its user and group ids are 0.
+	Root, Traced bool
 }
 
 // Status describes a process.
@@ -26,6 +27,7 @@ func Status(pid int) (Process, error) {
 		return Process{}, err
 	}
 	p := Process{Pid: pid, Name: fields["Name"], Anonymous: kilobytes(fields["RssAnon"]) + kilobytes(fields["VmSwap"])}
+	p.Traced = fields["TracerPid"] != "0"
 	p.Root = strings.Trim(fields["Uid"]+fields["Gid"], "0\t") == ""
 	if ids := strings.Fields(fields["NSpid"]); len(ids) > 1 {
 		p.Inner, _ = strconv.Atoi(ids[1])

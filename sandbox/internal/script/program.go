@@ -53,7 +53,7 @@ func ParseRecord(b []byte) Record {
 }
 
 // Failed says whether the record comes from a Must step that failed.
-func (r Record) Failed() bool { return r.Tag >= firstFailureTag }
+func (r Record) Failed() bool { return r.Tag >= firstFailureTag && r.Result < 0 }
 
 // Address is a place in the program's memory.
 type Address uint64

@@ -5,7 +5,6 @@ package seccomp
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"sync"
 	"unsafe"
@@ -101,27 +100,31 @@ func NewListener(fd int) (*Listener, error) {
 // waiting thread several times sooner than Go's poller does.
 const lingerMs = 2
 
-// Serve passes each call to answer, until the filter has no process left, the listener is closed or answer fails.
-func (l *Listener) Serve(answer func(*Call) error) error {
+// Serve passes each call to answer, until the filter has no process left or the listener is closed. If anything
+// fails, it calls fail, before any Hold returns, and stops.
+func (l *Listener) Serve(answer func(*Call) error, fail func(error)) {
 	raw, err := l.file.SyscallConn()
 	if err != nil {
-		return err
+		fail(err)
+		return
 	}
-	var failure error
 	_ = raw.Read(func(fd uintptr) bool {
-		for failure == nil {
-			if poll(int(fd), lingerMs) == 0 {
-				return false
+		for poll(int(fd), lingerMs) != 0 {
+			l.hold.Lock()
+			err := serveOne(int(fd), answer)
+			if err != nil && !errors.Is(err, errNoCaller) {
+				fail(err)
 			}
-			failure = l.serveOne(int(fd), answer)
+			l.hold.Unlock()
+			if err != nil {
+				return true
+			}
 		}
-		return true
+		return false
 	})
-	if errors.Is(failure, io.EOF) {
-		return nil
-	}
-	return failure
 }
+
+var errNoCaller = errors.New("no process has the filter any more")
 
 func poll(fd, timeoutMs int) int16 {
 	fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
@@ -132,12 +135,10 @@ func poll(fd, timeoutMs int) int16 {
 	}
 }
 
-func (l *Listener) serveOne(fd int, answer func(*Call) error) error {
-	l.hold.Lock()
-	defer l.hold.Unlock()
+func serveOne(fd int, answer func(*Call) error) error {
 	// Receiving blocks whatever the descriptor's flags, and the call may have gone while the lock was held.
 	if events := poll(fd, 0); events&unix.POLLHUP != 0 {
-		return io.EOF
+		return errNoCaller
 	} else if events&unix.POLLIN == 0 {
 		return nil
 	}

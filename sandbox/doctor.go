@@ -1,0 +1,83 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lfbatch/lfbatch/sandbox/internal/debian"
+	"github.com/lfbatch/lfbatch/sandbox/internal/procfs"
+	"github.com/lfbatch/lfbatch/sandbox/internal/store"
+)
+
+func finding(name, detail string, err error, remedy string) Finding {
+	if err != nil {
+		return Finding{Name: name, Detail: err.Error(), Remedy: remedy}
+	}
+	return Finding{Name: name, OK: true, Detail: detail}
+}
+
+// Doctor finds out whether this machine can fork, by doing it. It goes as far as it can past what is missing.
+func Doctor(ctx context.Context, options Options) []Finding {
+	findings := []Finding{checkKernel()}
+	e, err := open(ctx, options)
+	if errors.Is(err, errNoCRIU) {
+		return append(findings, finding("criu", "", errNoCRIU, fixRemedy))
+	} else if err != nil {
+		return append(findings, finding("engine", "", err, "run as root outside a container, or in a privileged one, with a writable state folder"))
+	}
+	findings = append(findings,
+		finding("cgroups", "memory controller on "+e.cgroup.Version(), nil, ""),
+		finding("state", e.state.Dir, nil, ""),
+		finding("criu", e.tool.version+" at "+e.tool.command[len(e.tool.command)-1], nil, ""),
+		finding("fork", "a process was dumped, restored, snapshotted live and restored again", e.probe(ctx), fixRemedy))
+	if _, err := e.host(); err != nil {
+		findings = append(findings, Finding{Name: "host image", OK: true, Detail: err.Error(), Remedy: "use another image than `host`"})
+	}
+	if limit, limited := checkOtherUsers(); limited {
+		findings = append(findings, limit)
+	}
+	if err := e.Close(); err != nil {
+		findings = append(findings, finding("clean-up", "", err, "run `lfbatch gc`"))
+	}
+	return findings
+}
+
+// checkKernel tries the newest call that the engine needs.
+func checkKernel() Finding {
+	_, err := procfs.Mappings(os.Getpid(), 0, 1<<32)
+	if err != nil {
+		err = fmt.Errorf("%s lacks PROCMAP_QUERY: %w", kernelRelease(), err)
+	}
+	return finding("kernel", kernelRelease(), err, "use Linux 6.11 or later")
+}
+
+func checkOtherUsers() (Finding, bool) {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return Finding{
+		Name: "other users", OK: true,
+		Detail: "without CAP_SYS_RESOURCE, a process that is not root cannot be forked",
+		Remedy: "keep workloads running as root, or give lfbatch that capability",
+	}, err == nil && sets[0].Effective&(1<<unix.CAP_SYS_RESOURCE) == 0
+}
+
+// Setup gets a CRIU into the state folder, unless there is one that works. It changes none of the host's packages.
+func Setup(ctx context.Context, options Options, progress io.Writer) error {
+	needed := slices.ContainsFunc(Doctor(ctx, options), func(f Finding) bool { return f.Remedy == fixRemedy })
+	if !needed {
+		return nil
+	}
+	state, err := openState(options)
+	if err != nil {
+		return err
+	}
+	return debian.FetchCRIU(ctx, state.Path(store.CRIU), progress)
+}

@@ -1,0 +1,125 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lfbatch/lfbatch/sandbox/internal/criu"
+	"github.com/lfbatch/lfbatch/sandbox/internal/procfs"
+)
+
+// workloadError is an ErrWorkload that keeps its own words.
+type workloadError struct{ error }
+
+func (e workloadError) Unwrap() []error { return []error{e.error, ErrWorkload} }
+
+// obstacle is something that a process holds and a fork cannot have.
+type obstacle struct{ what, remedy string }
+
+const (
+	endRemedy   = "end that process before the snapshot, or start it in the forks"
+	closeRemedy = "close it before the snapshot and open it again in the fork, for example from the hook"
+)
+
+func (o obstacle) in(p procfs.Process) error {
+	return workloadError{fmt.Errorf("cannot fork process %d (%s): it has %s; %s", p.Inner, p.Name, o.what, o.remedy)}
+}
+
+// explainDump says in plain words what kept a snapshot from being taken. The container is still running.
+func (c *Container) explainDump(err error) error {
+	if cause := c.Err(); cause != nil && !errors.Is(cause, errClosed) {
+		return errors.Join(cause, err)
+	}
+	tree, _ := c.processes()
+	var unsupported *criu.Unsupported
+	var refusal *criu.Error
+	switch {
+	case errors.Is(err, unix.ENOSPC), errors.As(err, &refusal) && refusal.Mentions("No space left"):
+		return fmt.Errorf("no room for the snapshot: %w", err)
+	case errors.Is(err, criu.ErrUnreadEvents):
+		return blameHolder(tree, "anon_inode:inotify", obstacle{"an inotify descriptor with unread events", "let it read them before the snapshot"})
+	case errors.As(err, &unsupported) && unsupported.What == criu.OutsideConnection:
+		return blameHolder(tree, fmt.Sprintf("socket:[%d]", unsupported.Socket),
+			obstacle{fmt.Sprintf("%s (%s)", unsupported.What, unsupported.Peer), closeRemedy})
+	case unsupported != nil && unsupported.What == criu.OwnFilter:
+		return obstacle{string(unsupported.What), "turn its sandbox off, or use `restore: copy`"}.in(tree[unsupported.Pid])
+	case unsupported == nil && (refusal == nil || !refusal.Refused()):
+		return err
+	}
+	for _, pid := range slices.Sorted(maps.Keys(tree)) {
+		if o, found := c.findObstacle(tree[pid], refusal); found {
+			return o.in(tree[pid])
+		}
+	}
+	return workloadError{fmt.Errorf("the container holds something that cannot be forked (close it or end its process first): %w", err)}
+}
+
+func blameHolder(tree map[int]procfs.Process, target string, o obstacle) error {
+	for _, pid := range slices.Sorted(maps.Keys(tree)) {
+		if slices.Contains(slices.Collect(maps.Values(procfs.Descriptors(tree[pid].Pid))), target) {
+			return o.in(tree[pid])
+		}
+	}
+	return workloadError{fmt.Errorf("cannot fork a container that has %s; %s", o.what, o.remedy)}
+}
+
+var namespaceNames = [][2]string{
+	{"pid", "pid"}, {"pid_for_children", "pid"}, {"mnt", "mount"}, {"net", "network"}, {"ipc", "IPC"}, {"uts", "UTS"},
+	{"cgroup", "cgroup"}, {"time", "time"}, {"user", "user"},
+}
+
+// forkableKinds are the descriptors without a file that CRIU can restore.
+var forkableKinds = []string{"[eventpoll]", "[eventfd]", "[signalfd]", "[timerfd]", "[pidfd]", "inotify", "[fanotify]"}
+
+func (c *Container) findObstacle(p procfs.Process, refusal *criu.Error) (obstacle, bool) {
+	for _, names := range namespaceNames {
+		own, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/%s", p.Pid, names[0]))
+		if inits, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/%s", c.initPid, names[0])); err == nil && own != inits {
+			return obstacle{"a nested " + names[1] + " namespace", endRemedy}, true
+		}
+	}
+	if refusal != nil && refusal.Mentions("Can't get rlimit") && !p.Root {
+		return obstacle{"a user other than root, and lfbatch lacks CAP_SYS_RESOURCE here", "run it as root, or grant that capability"}, true
+	}
+	if p.Traced {
+		return obstacle{"a debugger or tracer attached", "detach it before the snapshot"}, true
+	}
+	for fd, target := range procfs.Descriptors(p.Pid) {
+		var stat unix.Stat_t
+		if kind, anonymous := strings.CutPrefix(target, "anon_inode:"); anonymous && !slices.Contains(forkableKinds, kind) {
+			return obstacle{"a descriptor of the kind " + kind, closeRemedy}, true
+		} else if unix.Stat(fmt.Sprintf("/proc/%d/fd/%s", p.Pid, fd), &stat) == nil && foreignDevice(&stat) {
+			return obstacle{"the device " + target + " open", closeRemedy}, true
+		} else if refusal != nil && stat.Mode&unix.S_IFMT == unix.S_IFSOCK && refusal.MentionsInode(stat.Ino) {
+			return obstacle{"a socket that leads outside or is of a kind that cannot be restored (" + refusal.Log[0] + ")", closeRemedy}, true
+		}
+	}
+	return obstacle{}, false
+}
+
+func foreignDevice(stat *unix.Stat_t) bool {
+	const terminalMajor = 136
+	kind := stat.Mode & unix.S_IFMT
+	return kind == unix.S_IFBLK || (kind == unix.S_IFCHR && unix.Major(stat.Rdev) != terminalMajor &&
+		!slices.Contains(slices.Collect(maps.Values(devices)), stat.Rdev))
+}
+
+func (c *Container) explainRestore(err error) error {
+	var refusal *criu.Error
+	switch {
+	case c.cgroup.OutOfMemory():
+		return fmt.Errorf("restore the snapshot: %w", ErrOutOfMemory)
+	case errors.As(err, &refusal) && c.template.hostNetwork && refusal.Mentions("Address already in use"):
+		return workloadError{fmt.Errorf("a port of the fork is in use on the host: under `network: host` forks of one "+
+			"server cannot run at once; set `parallel: 1` or `network: none`: %w", err)}
+	}
+	return err
+}

@@ -1,0 +1,248 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lfbatch/lfbatch/memfile"
+	"github.com/lfbatch/lfbatch/sandbox/internal/criu"
+	"github.com/lfbatch/lfbatch/sandbox/internal/exact"
+	"github.com/lfbatch/lfbatch/sandbox/internal/initd"
+	"github.com/lfbatch/lfbatch/sandbox/internal/script"
+	"github.com/lfbatch/lfbatch/sandbox/internal/store"
+)
+
+// The entries of a container's or a snapshot's folder.
+const (
+	controlName  = "control"
+	shmName      = "shm"
+	imagesName   = "images"
+	memName      = "mem"
+	identityName = "node.json"
+)
+
+const hostname = "lfbatch"
+
+// Start creates a container, and starts the template's main process in it.
+func (e *Engine) Start(ctx context.Context, template *Template, launch Launch) (*Container, error) {
+	c, err := e.newContainer(template, nil, launch)
+	if err != nil {
+		return nil, err
+	}
+	err = c.startInit(ctx)
+	if err == nil && len(template.command) > 0 {
+		_, err = c.spawn(ctx, Command{Argv: template.command, Env: launch.Env, Streams: launch.Main}, true)
+	}
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+// Fork creates a container that goes on from a snapshot. It waits for one that is still being written.
+func (e *Engine) Fork(ctx context.Context, snapshot *Snapshot, launch Launch) (*Container, error) {
+	source, err := snapshot.ready(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c, err := e.newContainer(source.Value.template, source, launch)
+	if err != nil {
+		return nil, err
+	}
+	if err = c.restore(ctx); err == nil {
+		err = c.callHook(ctx, fmt.Sprintf("RESEED %d", launch.Seed))
+	}
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+// newContainer makes all of a container but its processes and mounts. It takes over source, which may be nil.
+func (e *Engine) newContainer(template *Template, source *store.Shared[*image], launch Launch) (_ *Container, err error) {
+	id := e.newID()
+	c := &Container{
+		engine: e, template: template, source: source, dir: e.scratch.path(containersDir, id), cgroup: e.cgroup.Child(id),
+		done: make(chan struct{}), busy: make(chan struct{}, 1),
+	}
+	defer c.undo.runIfFailed(&err)
+	files, state := template.files, initd.State{}
+	if source != nil {
+		c.undo.add(source.Release)
+		files, state = source.Value.files, source.Value.init
+	}
+	if err := c.cgroup.Create(); err != nil {
+		return nil, err
+	}
+	c.undo.add(c.cgroup.Remove)
+	if c.upper, err = files.NewUpper(); err != nil {
+		return nil, err
+	}
+	c.undo.add(c.upper.Remove)
+	c.undo.add(func() error { return os.RemoveAll(c.dir) })
+	if err := c.createControl(launch.Identity); err != nil {
+		return nil, fmt.Errorf("create a container's control folder: %w", err)
+	}
+	sinks := func(id int) initd.Sinks {
+		if id == initd.MainID {
+			return launch.Main.sinks()
+		} else if adopted, found := launch.Adopt[id]; found {
+			return adopted.sinks()
+		}
+		return launch.Background.sinks()
+	}
+	if c.init, err = initd.NewClient(c.path(controlName), state, sinks, launch.Background.sinks()); err != nil {
+		return nil, err
+	}
+	c.inherited = c.init.Running()
+	if err := e.track(c); err != nil {
+		c.init.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (s Streams) sinks() initd.Sinks { return initd.Sinks{s.Stdout, s.Stderr} }
+
+func (c *Container) createControl(identity []byte) error {
+	control := c.path(controlName)
+	return errors.Join(
+		os.Mkdir(c.dir, 0o700), makeDir(control, 0o755),
+		os.Mkdir(filepath.Join(control, path.Base(memfile.MountPoint)), 0o700),
+		os.Link(c.template.initFile, filepath.Join(control, initd.Name)),
+		writeFile(filepath.Join(control, identityName), identity, 0o444))
+}
+
+// ownNamespaces are those that the engine makes for a container. CRIU runs inside them, and so leaves them alone.
+// Nothing in them can differ between containers, since no workload has the capability to change them.
+func (t *Template) ownNamespaces() int {
+	if t.hostNetwork {
+		return unix.CLONE_NEWUTS
+	}
+	return unix.CLONE_NEWUTS | unix.CLONE_NEWNET
+}
+
+// newLauncher starts the program of a helper that runs in the container's cgroup and new namespaces.
+func (c *Container) newLauncher() (h *script.Helper, cgroupDir *os.File, err error) {
+	h = script.NewHelper()
+	if cgroupDir, err = c.cgroup.Join(h); err != nil {
+		return nil, nil, err
+	}
+	h.Must("create namespaces", unix.SYS_UNSHARE, c.template.ownNamespaces())
+	h.Must("set the host name", unix.SYS_SETHOSTNAME, hostname, len(hostname))
+	if !c.template.hostNetwork {
+		request := [40]byte{'l', 'o', unix.IFNAMSIZ: unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING} // a struct ifreq
+		socket := h.Must("open a socket", unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+		h.Must("bring the loopback up", unix.SYS_IOCTL, socket, unix.SIOCSIFFLAGS, request)
+	}
+	return h, cgroupDir, nil
+}
+
+func (c *Container) startInit(ctx context.Context) error {
+	mounts, err := c.startMounter()
+	if err != nil {
+		return err
+	}
+	defer mounts.Close()
+	h, cgroupDir, err := c.newLauncher()
+	if err != nil {
+		return err
+	}
+	defer cgroupDir.Close()
+	h.Attr.Cloneflags = unix.CLONE_NEWPID | unix.CLONE_NEWIPC
+	h.Await()
+	namespace := h.Must("open the mount namespace", unix.SYS_OPENAT, unix.AT_FDCWD, mountNamespaceOf(mounts.Pid()), unix.O_RDONLY)
+	h.Must("enter the mount namespace", unix.SYS_SETNS, namespace, unix.CLONE_NEWNS)
+	null := h.Must("open /dev/null", unix.SYS_OPENAT, unix.AT_FDCWD, "/dev/null", unix.O_RDWR)
+	for fd := range 3 {
+		h.Must("attach a standard stream", unix.SYS_DUP3, null, fd, 0)
+	}
+	h.Must("close descriptors", unix.SYS_CLOSE_RANGE, 3, uint32(math.MaxUint32), unix.CLOSE_RANGE_CLOEXEC)
+	confine(h)
+	h.Must("run the container's init", unix.SYS_EXECVE, initd.Path, []string{initd.Path}, []string{})
+	if err := h.Start(); err != nil {
+		return err
+	}
+	if c.root, err = mounts.finish(ctx, h.Pid()); err == nil {
+		h.Tell(0)
+		err = h.AwaitExec(ctx)
+	}
+	if err != nil {
+		h.Close()
+		return err
+	}
+	return c.watch(h.Detach())
+}
+
+// criuTimeout is far longer than CRIU takes for all the memory that a machine has. It only ends a hang.
+const criuTimeout = 10 * time.Minute
+
+var errCRIUHung = fmt.Errorf("CRIU did not finish within %v", criuTimeout)
+
+func (c *Container) restore(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, criuTimeout, errCRIUHung)
+	defer cancel()
+	h, cgroupDir, err := c.newLauncher()
+	if err != nil {
+		return err
+	}
+	defer cgroupDir.Close()
+	c.engine.tool.enter(h)
+	// The restored processes inherit CRIU's filter, listener and all.
+	if !c.template.copyRestore {
+		notifyOn(h, slices.Concat(refusedCalls(), exact.Rules()))
+	}
+	worker, err := criu.Start(h, c.engine.tool.command)
+	if err != nil {
+		return err
+	}
+	defer worker.Close()
+	mounts, err := c.startMounter()
+	if err != nil {
+		return err
+	}
+	defer mounts.Close()
+	supervisor := &exact.Supervisor{}
+	if !c.template.copyRestore {
+		if err := c.supervise(ctx, h, supervisor); err != nil {
+			return err
+		}
+	}
+	err = worker.Restore(ctx, c.source.Value.path(imagesName), c.dir, mountNamespaceOf(mounts.Pid()), func(moment string, pid int) (err error) {
+		switch moment {
+		case criu.RootCreated:
+			if err = c.watch(pid); err == nil {
+				c.root, err = mounts.finish(ctx, pid)
+			}
+		case criu.Resuming:
+			supervisor.Activate()
+		}
+		return err
+	})
+	if err != nil {
+		return c.explainRestore(err)
+	}
+	c.init.Restored()
+	return nil
+}
+
+func (c *Container) supervise(ctx context.Context, h *script.Helper, supervisor *exact.Supervisor) (err error) {
+	if c.listener, err = takeListener(ctx, h); err != nil {
+		return err
+	}
+	go c.listener.Serve(supervisor.Answer, func(err error) {
+		c.fail(fmt.Errorf("the fork's memory could not be kept exact: %w", err))
+	})
+	return nil
+}

@@ -1,0 +1,169 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lfbatch/lfbatch/memfile"
+	"github.com/lfbatch/lfbatch/sandbox/internal/fsutil"
+	"github.com/lfbatch/lfbatch/sandbox/internal/initd"
+	"github.com/lfbatch/lfbatch/sandbox/internal/script"
+)
+
+const (
+	inertFlags    = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+	readOnlyFlags = inertFlags | unix.MS_RDONLY
+	shmPath       = "/dev/shm"
+)
+
+// bind is a folder or file of the engine's mount namespace that a container sees.
+type bind struct {
+	from, to   string
+	attributes uint64
+}
+
+func (c *Container) binds() []bind {
+	const readOnly = unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	binds := []bind{
+		{c.engine.scratch.path(devDir), "/dev", 0},
+		{c.engine.scratch.path(sysDir), "/sys", 0},
+		{c.path(shmName), shmPath, 0},
+		{c.path(controlName), initd.Dir, readOnly},
+	}
+	if c.source != nil && !c.template.copyRestore {
+		binds = append(binds, bind{c.source.Value.path(memName), memfile.MountPoint, readOnly})
+	}
+	for _, mount := range c.template.mounts {
+		binds = append(binds, bind{mount.Host, mount.Container, readOnly})
+	}
+	return binds
+}
+
+// maskedHere is the part of maskedProc that this kernel has, and whether each is a folder.
+var maskedHere = sync.OnceValue(func() map[string]bool {
+	present := map[string]bool{}
+	for _, path := range maskedProc {
+		if info, err := os.Stat(path); err == nil {
+			present[path] = info.IsDir()
+		}
+	}
+	return present
+})
+
+// externalMounts lists the mount points whose content is not CRIU's to dump.
+func (c *Container) externalMounts() []string {
+	var points []string
+	for _, b := range c.binds() {
+		points = append(points, b.to)
+	}
+	for path := range maskedHere() {
+		points = append(points, path)
+	}
+	for _, path := range maskedSys {
+		points = append(points, "/sys/"+path)
+	}
+	return slices.Concat(points, c.template.mountPoints)
+}
+
+// mounter is a helper that builds a container's mount namespace, and holds it until the init has entered.
+type mounter struct{ *script.Helper }
+
+// startMounter begins the work, which goes on beside whatever the caller does before finish.
+func (c *Container) startMounter() (mounter, error) {
+	h := script.NewHelper()
+	cgroupDir, err := c.cgroup.Join(h)
+	if err != nil {
+		return mounter{}, err
+	}
+	defer cgroupDir.Close()
+	lastPid := 0
+	if c.source != nil {
+		lastPid = c.source.Value.init.LastPid
+		err = (&fsutil.Copier{Helper: h}).Tree(c.path(shmName), c.source.Value.path(shmName))
+	} else {
+		err = makeDir(c.path(shmName), 0o1777)
+	}
+	if err != nil {
+		return mounter{}, err
+	}
+	root, err := c.upper.Mount(h)
+	if err != nil {
+		return mounter{}, err
+	}
+	c.mountAll(h, root)
+	mountProc(h, lastPid)
+	h.Await()
+	return mounter{h}, h.Start()
+}
+
+func (c *Container) mountAll(h *script.Helper, root *script.Step) {
+	binds := c.binds()
+	trees := make([]*script.Step, len(binds))
+	for i, b := range binds {
+		trees[i] = h.Must("open "+b.from, unix.SYS_OPEN_TREE, unix.AT_FDCWD, b.from, unix.OPEN_TREE_CLONE|unix.AT_RECURSIVE)
+		h.Must("protect "+b.to, unix.SYS_MOUNT_SETATTR, trees[i], "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE,
+			unix.MountAttr{Attr_set: b.attributes, Propagation: unix.MS_PRIVATE}, unix.MOUNT_ATTR_SIZE_VER0)
+	}
+	h.Must("create a mount namespace", unix.SYS_UNSHARE, unix.CLONE_NEWNS)
+	h.Must("attach the root", unix.SYS_MOVE_MOUNT, root, "", unix.AT_FDCWD, c.engine.scratch.path(rootDir), unix.MOVE_MOUNT_F_EMPTY_PATH)
+	h.Must("enter the root", unix.SYS_FCHDIR, root)
+	h.Must("change the root", unix.SYS_PIVOT_ROOT, ".", ".")
+	h.Must("detach the host's mounts", unix.SYS_UMOUNT2, ".", unix.MNT_DETACH)
+	// Only now, so that a link on the way to a mount point cannot lead out of the container.
+	for i, b := range binds {
+		h.Must("mount "+b.to, unix.SYS_MOVE_MOUNT, trees[i], "", unix.AT_FDCWD, b.to, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS)
+	}
+	h.Must("mount /dev/pts", unix.SYS_MOUNT, "devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,gid=5")
+}
+
+// mountProc adds the steps that wait for the init's pid and mount its /proc, which takes a process in its pid namespace.
+func mountProc(h *script.Helper, lastPid int) {
+	init := h.Must("open the container's init", unix.SYS_PIDFD_OPEN, h.Await(), 0)
+	h.Must("enter the pid namespace", unix.SYS_SETNS, init, unix.CLONE_NEWPID)
+	fork := h.Must("fork into the pid namespace", unix.SYS_CLONE, unix.CLONE_VM|unix.CLONE_FILES|unix.CLONE_VFORK|int(unix.SIGCHLD))
+	h.Must("mount /proc", unix.SYS_MOUNT, "proc", "/proc", "proc", inertFlags, 0)
+	if lastPid > 0 {
+		text := strconv.Itoa(lastPid)
+		counter := h.Must("open the pid counter", unix.SYS_OPENAT, unix.AT_FDCWD, "/proc/sys/kernel/ns_last_pid", unix.O_WRONLY)
+		h.Must("set the pid counter", unix.SYS_WRITE, counter, text, len(text))
+	}
+	for _, path := range readOnlyProc {
+		absent := h.Try(unix.SYS_FACCESSAT, unix.AT_FDCWD, path, unix.F_OK)
+		h.Must("protect "+path, unix.SYS_MOUNT, path, path, 0, unix.MS_BIND, 0)
+		h.Must("protect "+path, unix.SYS_MOUNT, 0, path, 0, unix.MS_BIND|unix.MS_REMOUNT|readOnlyFlags, 0)
+		absent.OnError = h.Next()
+	}
+	for path, isDir := range maskedHere() {
+		cover := "/dev/null"
+		if isDir {
+			cover = filepath.Join("/dev", emptyDevDir)
+		}
+		h.Must("mask "+path, unix.SYS_MOUNT, cover, path, 0, unix.MS_BIND, 0)
+	}
+	h.Exit(0)
+	fork.OnPositive = h.Next()
+	// The child must be gone before a restore may need its pid.
+	h.Report(h.Must("wait for the mounting of /proc", unix.SYS_WAIT4, -1, 0, 0, 0))
+}
+
+// finish mounts /proc for the given init, and opens the container's root.
+func (m mounter) finish(ctx context.Context, initPid int) (*fsutil.Root, error) {
+	m.Tell(initPid)
+	if _, err := m.Receive(ctx); err != nil {
+		return nil, fmt.Errorf("set up the container's mounts: %w", err)
+	}
+	fd, err := unix.Open(fmt.Sprintf("/proc/%d/root", m.Pid()), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("open the container's root: %w", err)
+	}
+	return fsutil.NewRoot(fd), nil
+}

@@ -1,0 +1,109 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lfbatch/lfbatch/sandbox/internal/script"
+	"github.com/lfbatch/lfbatch/sandbox/internal/store"
+)
+
+const (
+	probeTimeout = 2 * time.Minute // long enough for an emulated machine
+	probeHeap    = 8 << 20         // large enough for a live snapshot to fork a holder
+	secretSize   = 12
+)
+
+// probeProgram reads a secret into its memory. After one more byte it prints that memory, drops it, and prints it again.
+func probeProgram() []byte {
+	p := script.New(2)
+	heap := p.Must("map memory", unix.SYS_MMAP, 0, probeHeap, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE, -1, 0)
+	p.Must("read the secret", unix.SYS_READ, 0, heap, secretSize)
+	p.Try(unix.SYS_WRITE, 1, ".", 1)
+	p.Must("wait", unix.SYS_READ, 0, " ", 1)
+	p.Try(unix.SYS_WRITE, 1, heap, secretSize)
+	p.Must("drop memory", unix.SYS_MADVISE, heap, probeHeap, unix.MADV_DONTNEED)
+	p.Try(unix.SYS_WRITE, 1, heap, secretSize)
+	p.Exit(0)
+	return p.ELF()
+}
+
+// probe proves that memory comes through both kinds of snapshot, and behaves as it should afterwards. Version numbers
+// and `criu check` do not: there are releases that pass the check and fail on a newer kernel.
+func (e *Engine) probe(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	secret := store.NewID()[:secretSize]
+	c, err := e.startProbe(ctx, secret)
+	if err != nil {
+		return err
+	}
+	output := &tail{}
+	for _, take := range []func(*Container, context.Context) (*Snapshot, error){(*Container).Stop, (*Container).Snapshot} {
+		source := c
+		snapshot, err := take(source, ctx)
+		if err == nil {
+			c, err = e.Fork(ctx, snapshot, Launch{Main: Streams{Stdout: output}})
+			err = errors.Join(err, snapshot.Close())
+		}
+		if err = errors.Join(err, source.Close()); err != nil {
+			return err
+		}
+	}
+	defer c.Close()
+	if err := c.Send(ctx, []byte{'\n'}); err != nil {
+		return err
+	}
+	if _, err := c.Main().Wait(ctx); err != nil {
+		return err
+	}
+	if want := secret + strings.Repeat("\x00", secretSize); output.String() != want {
+		return fmt.Errorf("a fork's memory held %q in place of %q", output, want)
+	}
+	return e.tool.markProven()
+}
+
+func (e *Engine) startProbe(ctx context.Context, secret string) (*Container, error) {
+	dir := e.scratch.path("probe-" + e.newID())
+	if err := errors.Join(os.Mkdir(dir, 0o755), writeFile(filepath.Join(dir, "probe"), probeProgram(), 0o755)); err != nil {
+		return nil, err
+	}
+	template, err := e.Prepare(ctx, Base{Image: "dir:" + dir, Command: []string{"/probe"}}, nil)
+	if err != nil {
+		return nil, err
+	}
+	ready := make(notifier, 1)
+	c, err := e.Start(ctx, template, Launch{Main: Streams{ready, ready}})
+	if err != nil {
+		return nil, err
+	}
+	if err = c.Send(ctx, []byte(secret)); err == nil {
+		select {
+		case <-ready:
+			return c, nil
+		case <-ctx.Done():
+			err = fmt.Errorf("the test program did not start: %w", ctx.Err())
+		}
+	}
+	return nil, errors.Join(err, c.Close())
+}
+
+// notifier is a writer that only tells that it has been written to.
+type notifier chan struct{}
+
+func (n notifier) Write(b []byte) (int, error) {
+	select {
+	case n <- struct{}{}:
+	default:
+	}
+	return len(b), nil
+}
