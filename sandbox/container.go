@@ -36,6 +36,7 @@ type Container struct {
 	listener *seccomp.Listener // nil unless it maps memory files
 	// inherited is the commands that were running at its snapshot, by ID.
 	inherited map[int]*initd.Process
+	onFrozen  func()
 
 	initPid    int
 	initHandle *os.File // a pidfd

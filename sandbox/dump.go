@@ -140,6 +140,9 @@ func (d *dump) watchRoots() []string {
 func (d *dump) whileFrozen() (err error) {
 	images := d.image.path(imagesName)
 	d.image.init = d.init.State()
+	if d.runsOn && d.onFrozen != nil {
+		d.onFrozen()
+	}
 	if d.tree, err = d.processes(); err != nil {
 		return err
 	}

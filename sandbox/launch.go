@@ -74,7 +74,7 @@ func (e *Engine) newContainer(template *Template, source *store.Shared[*image], 
 	id := e.newID()
 	c := &Container{
 		engine: e, template: template, source: source, dir: e.scratch.path(containersDir, id), cgroup: e.cgroup.Child(id),
-		done: make(chan struct{}), busy: make(chan struct{}, 1),
+		done: make(chan struct{}), busy: make(chan struct{}, 1), onFrozen: launch.Frozen,
 	}
 	defer c.undo.runIfFailed(&err)
 	files, state := template.files, initd.State{}

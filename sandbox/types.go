@@ -64,6 +64,9 @@ type Launch struct {
 	Background Streams
 	// Adopt receives, by Process.ID, the output of commands that were running when the snapshot was taken.
 	Adopt map[int]Streams
+	// Frozen, if set, is called during each live snapshot: after all output from before its instant has reached the
+	// writers, and before any later output does. It must be quick, and call nothing in the engine.
+	Frozen func()
 }
 
 // Command is a process to start in a container.

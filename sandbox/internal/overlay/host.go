@@ -20,9 +20,9 @@ func MountHost(scratch string) (string, error) {
 	if errors.Join(unix.Stat("/", &root), unix.Stat("/usr", &usr)) != nil || root.Dev != usr.Dev {
 		return "", errors.New("`image: host` needs /usr on the root file system: use another image")
 	}
-	mask, dir := filepath.Join(scratch, "host-mask"), filepath.Join(scratch, "host")
+	mask, work, dir := filepath.Join(scratch, "host-mask"), filepath.Join(scratch, "host-work"), filepath.Join(scratch, "host")
 	entries, err := os.ReadDir("/")
-	errs := []error{err, os.Mkdir(mask, 0o755), os.Chmod(mask, 0o755), os.Mkdir(dir, 0o755)}
+	errs := []error{err, os.Mkdir(mask, 0o755), os.Chmod(mask, 0o755), os.Mkdir(work, 0o700), os.Mkdir(dir, 0o755)}
 	for _, entry := range entries {
 		if name := entry.Name(); !slices.Contains([]string{"usr", "bin", "sbin"}, name) && !strings.HasPrefix(name, "lib") {
 			errs = append(errs, unix.Mknod(filepath.Join(mask, name), unix.S_IFCHR, 0))
@@ -31,9 +31,11 @@ func MountHost(scratch string) (string, error) {
 	if err := errors.Join(errs...); err != nil {
 		return "", fmt.Errorf("mask the host's files: %w", err)
 	}
-	// A container's overlay can index hard links only if every layer has file handles. It also needs the high bits of
-	// inode numbers for itself.
-	fd, err := append(lowerOptions([]string{mask, "/"}), "redirect_dir=nofollow", "nfs_export=on", "xino=off").mount()
+	// A container's overlay can index hard links only if every layer has file handles, and a UUID that tells it from
+	// the others, which an overlay keeps in its upper layer. It also needs the high bits of inode numbers for itself.
+	fd, err := options{
+		"lowerdir+=/", "upperdir=" + mask, "workdir=" + work, "index=on", "nfs_export=on", "uuid=on", "metacopy=off", "xino=off",
+	}.mount()
 	if err != nil {
 		return "", fmt.Errorf("show the host's programs: %w", err)
 	}

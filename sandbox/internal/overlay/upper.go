@@ -50,8 +50,18 @@ func (u *Upper) options() options {
 	)
 }
 
-// Open mounts the overlay for this process.
-func (u *Upper) Open() (*fsutil.Root, error) { return u.options().open() }
+// Open mounts the overlay for this process. It fails where the kernel would quietly do without an index.
+func (u *Upper) Open() (*fsutil.Root, error) {
+	root, err := u.options().open()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(u.index()); err != nil {
+		root.Close()
+		return nil, errors.New("the overlay cannot keep hard links, since a layer's file system lacks file handles or a UUID of its own (see dmesg)")
+	}
+	return root, nil
+}
 
 // Mount adds the steps that mount the overlay to a helper, and returns the one that gives the mount's descriptor.
 func (u *Upper) Mount(h *script.Helper) (*script.Step, error) {
