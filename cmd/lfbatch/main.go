@@ -21,6 +21,7 @@ import (
 // whichever it needs of context.Context and *globals.
 type commands struct {
 	// Running a job.
+	Run runCommand `cmd:"" help:"Run a job."`
 
 	// Writing a job.
 	Init     initCommand     `cmd:"" help:"Write an example job, with its workload, into this folder."`

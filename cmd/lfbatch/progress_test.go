@@ -1,0 +1,57 @@
+package main
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lfbatch/lfbatch/runner/journal"
+)
+
+func playRun(p *progress) {
+	for _, record := range []journal.Record{
+		&journal.Start{Node: "root/a-0"},
+		&journal.Start{Node: "root/a-1"},
+		&journal.Start{Node: "root/" + strings.Repeat("long-0/", 20) + "last-2"},
+		&journal.End{Node: "root/a-0", Status: journal.OK, Metrics: journal.Metrics{"loss": journal.Number(0.5)}},
+		&journal.End{Node: "root/a-1", Status: journal.Failed, Error: "bad \x1b[2J\nmore"},
+	} {
+		p.observe(record)
+		if p.width != nil {
+			p.draw(p.display)
+		}
+	}
+}
+
+func withoutTimes(text string) string {
+	return regexp.MustCompile(`\b[0-9.]+m?s\b`).ReplaceAllString(text, "T")
+}
+
+func TestAPipeGetsAPlainLineForEachNode(t *testing.T) {
+	var out strings.Builder
+	playRun(&progress{out: &out, planned: 3, running: map[string]time.Time{}})
+	want := "[1/3] root/a-0 ok in T loss=0.5\n" + `[2/3] root/a-1 failed after T: bad \x1b[2J` + "\n"
+	if got := withoutTimes(out.String()); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestATerminalKeepsFailuresAboveTheLiveDisplay(t *testing.T) {
+	var out strings.Builder
+	playRun(&progress{out: &out, width: func() int { return 40 }, began: time.Now(), running: map[string]time.Time{}})
+	var screen []string
+	for _, piece := range regexp.MustCompile(`\r\x1b\[(\d)A\x1b\[J|(.*)\n`).FindAllStringSubmatch(out.String(), -1) {
+		if up := piece[1]; up != "" {
+			screen = screen[:len(screen)-int(up[0]-'0')]
+		} else {
+			screen = append(screen, withoutTimes(piece[2]))
+		}
+	}
+	want := `[2] root/a-1 failed after T: bad \x1b[2J
+2 done, 1 running, 1 failed, T
+     T  ...ng-0/long-0/long-0/last-2`
+	if got := strings.Join(screen, "\n"); got != want {
+		t.Errorf("the screen is\n%s\nwant\n%s", got, want)
+	}
+}

@@ -1,0 +1,170 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/lfbatch/lfbatch/runner/internal/engine"
+	"github.com/lfbatch/lfbatch/sandbox"
+)
+
+// fakeEngine counts what the scheduler holds, for trees too large or timings too exact to test on containers.
+// Its programs are `echo TEXT...`, `exit CODE`, `sleep DURATION` and `fault`.
+type fakeEngine struct {
+	engine.Engine
+	// Each container holds nodeBytes (by default 1) of machineBytes (by default plenty).
+	nodeBytes, machineBytes int64
+
+	mu                    sync.Mutex
+	containers, snapshots gauge
+}
+
+type gauge struct{ now, most, total int }
+
+func (e *fakeEngine) count(g *gauge, change int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	g.now += change
+	g.most, g.total = max(g.most, g.now), g.total+max(change, 0)
+}
+
+func (e *fakeEngine) Info() sandbox.Info { return sandbox.Info{} }
+
+// Close makes a fault of anything that the runner has not freed.
+func (e *fakeEngine) Close() error {
+	if e.containers.now != 0 || e.snapshots.now != 0 {
+		return fmt.Errorf("%d containers and %d snapshots are left", e.containers.now, e.snapshots.now)
+	}
+	return nil
+}
+
+func (e *fakeEngine) Prepare(context.Context, sandbox.Base, io.Writer) (engine.Origin, string, error) {
+	return e, "digest", nil
+}
+
+func (e *fakeEngine) Memory() (int64, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return int64(e.containers.now)*cmp.Or(e.nodeBytes, 1) + int64(e.snapshots.now), nil
+}
+
+func (e *fakeEngine) Available() (int64, error) {
+	held, err := e.Memory()
+	return cmp.Or(e.machineBytes, 1<<40) - held, err
+}
+
+func (e *fakeEngine) Launch(ctx context.Context, launch sandbox.Launch) (engine.Container, error) {
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	e.count(&e.containers, 1)
+	return &fakeContainer{on: e}, nil
+}
+
+type fakeContainer struct {
+	engine.Container
+	on     *fakeEngine
+	frozen func()
+}
+
+func (c *fakeContainer) Main() engine.Process                  { return nil }
+func (c *fakeContainer) Flush()                                {}
+func (c *fakeContainer) Done() <-chan struct{}                 { return nil }
+func (c *fakeContainer) Footprint() (sandbox.Footprint, error) { return sandbox.Footprint{}, nil }
+
+func (c *fakeContainer) Usage() (sandbox.Usage, error) {
+	return sandbox.Usage{Memory: cmp.Or(c.on.nodeBytes, 1)}, nil
+}
+
+func (c *fakeContainer) Close() error {
+	c.on.count(&c.on.containers, -1)
+	return nil
+}
+
+func (c *fakeContainer) Snapshot(context.Context) (engine.Snapshot, error) {
+	_ = c.frozen
+	c.on.count(&c.on.snapshots, 1)
+	return &fakeSnapshot{on: c.on, handles: new(1)}, nil
+}
+
+func (c *fakeContainer) Stop(ctx context.Context) (engine.Snapshot, error) {
+	snapshot, err := c.Snapshot(ctx)
+	return snapshot, errors.Join(err, c.Close())
+}
+
+func (c *fakeContainer) Spawn(_ context.Context, command sandbox.Command) (engine.Process, error) {
+	p := &fakeProcess{}
+	var lasts time.Duration
+	var err error
+	switch args := strings.Join(command.Argv[1:], " "); command.Argv[0] {
+	case "echo":
+		_, err = fmt.Fprintln(command.Stdout, args)
+	case "exit":
+		p.code, err = strconv.Atoi(args)
+	case "sleep":
+		lasts, err = time.ParseDuration(args)
+	default:
+		err = errors.New("the engine broke")
+	}
+	p.life, p.kill = context.WithTimeout(context.Background(), lasts)
+	return p, err
+}
+
+type fakeProcess struct {
+	code int
+	life context.Context
+	kill context.CancelFunc
+}
+
+func (p *fakeProcess) ID() int                           { return 1 }
+func (p *fakeProcess) Done() <-chan struct{}             { return p.life.Done() }
+func (p *fakeProcess) Wait(context.Context) (int, error) { return p.code, nil }
+
+func (p *fakeProcess) Kill() error {
+	p.kill()
+	return nil
+}
+
+type fakeSnapshot struct {
+	on      *fakeEngine
+	handles *int
+	closed  bool
+}
+
+func (s *fakeSnapshot) Wait(context.Context) (sandbox.SnapshotStats, error) {
+	return sandbox.SnapshotStats{}, nil
+}
+
+func (s *fakeSnapshot) Launch(ctx context.Context, launch sandbox.Launch) (engine.Container, error) {
+	if s.closed {
+		return nil, errors.New("forked a closed snapshot")
+	}
+	return s.on.Launch(ctx, launch)
+}
+
+func (s *fakeSnapshot) Retain() engine.Snapshot {
+	s.on.mu.Lock()
+	defer s.on.mu.Unlock()
+	*s.handles++
+	return &fakeSnapshot{on: s.on, handles: s.handles, closed: s.closed}
+}
+
+func (s *fakeSnapshot) Close() error {
+	s.on.mu.Lock()
+	defer s.on.mu.Unlock()
+	if s.closed {
+		return errors.New("closed a snapshot twice")
+	}
+	s.closed = true
+	if *s.handles--; *s.handles == 0 {
+		s.on.snapshots.now--
+	}
+	return nil
+}

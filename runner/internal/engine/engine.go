@@ -1,0 +1,58 @@
+// Package engine declares what the runner needs of package sandbox, whose methods of the same names say what each
+// does. Through these interfaces the runner builds on any system, and its scheduling is tested without containers.
+package engine
+
+import (
+	"context"
+	"io"
+	"io/fs"
+
+	"github.com/lfbatch/lfbatch/sandbox"
+)
+
+// Engine starts and forks containers.
+type Engine interface {
+	Info() sandbox.Info
+	Prepare(ctx context.Context, base sandbox.Base, progress io.Writer) (origin Origin, digest string, err error)
+	Memory() (int64, error)
+	Available() (int64, error)
+	Close() error
+}
+
+// Origin is what a container comes from: prepared files, or a snapshot.
+type Origin interface {
+	Launch(ctx context.Context, launch sandbox.Launch) (Container, error)
+}
+
+// Snapshot is one handle on a container's state.
+type Snapshot interface {
+	Origin
+	Wait(ctx context.Context) (sandbox.SnapshotStats, error)
+	Retain() Snapshot
+	Close() error
+}
+
+// Container is a running container.
+type Container interface {
+	Spawn(ctx context.Context, command sandbox.Command) (Process, error)
+	Main() Process
+	Process(id int) Process
+	Send(ctx context.Context, data []byte) error
+	Flush()
+	Usage() (sandbox.Usage, error)
+	Footprint() (sandbox.Footprint, error)
+	Files() fs.FS
+	Done() <-chan struct{}
+	Err() error
+	Snapshot(ctx context.Context) (Snapshot, error)
+	Stop(ctx context.Context) (Snapshot, error)
+	Close() error
+}
+
+// Process is a process in a container.
+type Process interface {
+	ID() int
+	Done() <-chan struct{}
+	Wait(ctx context.Context) (exit int, err error)
+	Kill() error
+}

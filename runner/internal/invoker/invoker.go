@@ -1,0 +1,50 @@
+// Package invoker runs commands on the host as the user who invoked lfbatch, which under sudo is not root.
+package invoker
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/user"
+	"strconv"
+	"syscall"
+)
+
+// Command returns a command with that user's rights and environment. It has a session of its own, so that it does
+// not hear the terminal, and so that Cancel ends all that it started.
+func Command(ctx context.Context, program string, args ...string) (*exec.Cmd, error) {
+	command := exec.CommandContext(ctx, program, args...)
+	command.Env = os.Environ()
+	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
+	uid, gid := os.Getenv("SUDO_UID"), os.Getenv("SUDO_GID")
+	if uid == "" || os.Geteuid() != 0 {
+		return command, nil
+	}
+	ids, err := parseIDs([]string{uid, gid})
+	if err != nil {
+		return nil, fmt.Errorf("find the invoking user from SUDO_UID and SUDO_GID: %w", err)
+	}
+	credential := &syscall.Credential{Uid: ids[0], Gid: ids[1]}
+	command.SysProcAttr.Credential = credential
+	// A user from a directory service is not in /etc/passwd, and goes without a home and further groups.
+	if account, err := user.LookupId(uid); err == nil {
+		command.Env = append(command.Env, "HOME="+account.HomeDir, "USER="+account.Username, "LOGNAME="+account.Username)
+		groups, _ := account.GroupIds()
+		credential.Groups, _ = parseIDs(groups)
+	}
+	return command, nil
+}
+
+func parseIDs(texts []string) ([]uint32, error) {
+	ids := make([]uint32, len(texts))
+	for i, text := range texts {
+		id, err := strconv.ParseUint(text, 10, 32)
+		if err != nil {
+			return nil, err
+		}
+		ids[i] = uint32(id)
+	}
+	return ids, nil
+}

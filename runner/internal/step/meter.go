@@ -1,0 +1,133 @@
+package step
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/lfbatch/lfbatch/runner/journal"
+)
+
+// meter keeps a session's clocks, and the usage of the containers that going back has replaced.
+type meter struct {
+	samples, checkpoints *time.Ticker
+	earlierCPU           time.Duration
+	earlierPeak          int64
+}
+
+func (s *Session) startClocks() (stop func()) {
+	if s.SampleEvery > 0 {
+		s.samples = time.NewTicker(s.SampleEvery)
+		s.sample()
+	}
+	if s.CheckpointEvery > 0 {
+		s.checkpoints = time.NewTicker(s.CheckpointEvery)
+	}
+	return func() {
+		if s.samples != nil {
+			s.samples.Stop()
+			s.sample()
+		}
+		if s.checkpoints != nil {
+			s.checkpoints.Stop()
+		}
+	}
+}
+
+func ticks(ticker *time.Ticker) <-chan time.Time {
+	if ticker == nil {
+		return nil
+	}
+	return ticker.C
+}
+
+// await waits for either channel, and meanwhile does the periodic work.
+func (s *Session) await(ctx context.Context, one, other <-chan struct{}) error {
+	var died <-chan struct{}
+	if s.container != nil {
+		died = s.container.Done()
+	}
+	for {
+		select {
+		case <-one:
+			return nil
+		case <-other:
+			return nil
+		case <-ctx.Done():
+			return ended(ctx)
+		case <-died:
+			return s.death()
+		case <-ticks(s.samples):
+			s.sample()
+		case <-ticks(s.checkpoints):
+			s.periodicCheckpoint(ctx)
+			// A checkpoint that takes longer than the interval must still leave the workload time to run.
+			s.checkpoints.Reset(s.CheckpointEvery)
+		}
+	}
+}
+
+func (s *Session) sample() {
+	if !s.alive() {
+		return
+	}
+	// A reading that fails leaves a gap. Measure reports the cause, if it lasts.
+	if usage, err := s.container.Usage(); err == nil {
+		s.Write(&journal.Sample{
+			Node: s.Node.Path, Elapsed: time.Since(s.Started), Memory: &usage.Memory, CPU: new(s.earlierCPU + usage.CPU),
+		})
+	}
+}
+
+// carryUsage keeps what a container has used before it is replaced.
+func (s *Session) carryUsage() {
+	if usage, err := s.container.Usage(); err == nil {
+		s.earlierCPU += usage.CPU
+		if usage.Peak != nil {
+			s.earlierPeak = max(s.earlierPeak, *usage.Peak)
+		}
+	}
+}
+
+// Measure fills in what the container holds and has used. Of one that has died, it fills in what is still known.
+func (s *Session) Measure(end *journal.End) error {
+	if s.container == nil {
+		return nil
+	}
+	usage, err := s.container.Usage()
+	if err == nil {
+		end.CPU = new(s.earlierCPU + usage.CPU)
+		if usage.Peak != nil {
+			end.MemoryPeak = new(max(s.earlierPeak, *usage.Peak))
+		}
+	}
+	if !s.alive() {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("measure memory: %w", err)
+	}
+	end.Memory, end.MemoryAnon, end.MemoryKernel = &usage.Memory, &usage.Anon, usage.Kernel
+	footprint, err := s.container.Footprint()
+	if err != nil {
+		return fmt.Errorf("measure shared memory and disk: %w", err)
+	}
+	end.MemoryShared, end.Disk = &footprint.Shared, &footprint.Disk
+	return nil
+}
+
+// Memory returns what the container holds now and the most that it has, or zeros. Any goroutine may call it.
+func (s *Session) Memory() (now, peak int64) {
+	s.mu.Lock()
+	container := s.container
+	s.mu.Unlock()
+	if container == nil {
+		return 0, 0
+	}
+	usage, err := container.Usage()
+	if err != nil {
+		return 0, 0
+	}
+	return usage.Memory, *cmp.Or(usage.Peak, &usage.Memory)
+}

@@ -1,0 +1,95 @@
+package runner
+
+import (
+	"context"
+	"crypto/rand"
+	"os"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/lfbatch/lfbatch/runner/internal/invoker"
+	"github.com/lfbatch/lfbatch/runner/journal"
+	"github.com/lfbatch/lfbatch/runner/spec"
+	"github.com/lfbatch/lfbatch/sandbox"
+)
+
+// gitPatience bounds each question to git, which can be slow in a huge work tree.
+const gitPatience = 3 * time.Second
+
+func describeRun(ctx context.Context, job *spec.Job, options Options, info sandbox.Info) journal.Meta {
+	now := time.Now().UTC()
+	host, _ := os.Hostname() // left empty if unknown
+	meta := journal.Meta{
+		ID:   now.Format("20060102-150405-") + strings.ToLower(rand.Text()[:4]),
+		Name: job.Name, Description: job.Description, JobHash: job.Hash, Set: map[string]string{},
+		StartedAt: now, Version: options.Version,
+		Machine: journal.Machine{
+			Host: host, Kernel: info.Kernel, CRIU: info.CRIU, Cgroup: info.Cgroup,
+			Arch: runtime.GOARCH, CPU: processorModel(), CPUs: runtime.NumCPU(),
+		},
+	}
+	for _, override := range options.Set {
+		name, value, _ := strings.Cut(override, "=")
+		meta.Set[name] = value
+	}
+	if meta.Commit = git(ctx, job.Dir, "rev-parse", "HEAD"); meta.Commit != "" {
+		meta.Dirty = git(ctx, job.Dir, "status", "--porcelain", "--untracked-files=no") != ""
+	}
+	for _, plot := range job.Plots {
+		meta.Plots = append(meta.Plots, journal.Plot(plot))
+	}
+	for _, check := range job.Checks {
+		meta.Checks = append(meta.Checks, journal.Check(check))
+	}
+	return meta
+}
+
+// git returns what git prints in dir, or nothing if there is no git or no repository.
+func git(ctx context.Context, dir string, args ...string) string {
+	ctx, cancel := context.WithTimeout(ctx, gitPatience)
+	defer cancel()
+	command, err := invoker.Command(ctx, "git", append([]string{"--no-optional-locks", "-C", dir}, args...)...)
+	if err != nil {
+		return ""
+	}
+	out, err := command.Output()
+	if err != nil {
+		return ""
+	}
+	return strings.TrimSpace(string(out))
+}
+
+func processorModel() string {
+	cpuinfo, _ := os.ReadFile("/proc/cpuinfo") // left empty if unknown
+	for line := range strings.Lines(string(cpuinfo)) {
+		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == "model name" {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
+
+// folderName keeps a job's name from leading out of the runs folder.
+func folderName(name string) string {
+	if name = strings.ReplaceAll(name, "/", "_"); strings.Trim(name, ".") == "" {
+		return "job"
+	}
+	return name
+}
+
+func sandboxBase(tree *spec.Tree) sandbox.Base {
+	base := tree.Base
+	return sandbox.Base{
+		Image: base.Image, Files: sandboxPaths(base.Files), Mounts: sandboxPaths(base.Mounts), Setup: base.Setup,
+		Command: base.Command, Env: base.Env, Workdir: base.Workdir, User: base.User,
+		HostNetwork: base.HostNetwork, Hook: base.Hook, CopyRestore: tree.CopyRestore,
+	}
+}
+
+func sandboxPaths(paths []spec.Path) (converted []sandbox.Path) {
+	for _, path := range paths {
+		converted = append(converted, sandbox.Path(path))
+	}
+	return converted
+}

@@ -1,0 +1,188 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lfbatch/lfbatch/runner/internal/step"
+	"github.com/lfbatch/lfbatch/runner/journal"
+	"github.com/lfbatch/lfbatch/runner/spec"
+)
+
+// walk is the run of one tree. Its fields belong to the goroutine in loop; others reach them through events.
+type walk struct {
+	*Run
+	ctx  context.Context
+	tree *spec.Tree
+	// groups are all the job's groups, each before those under it.
+	groups []*spec.Group
+	stack  []source
+	// pools holds the parents of each group that selects among them all, until no more can come.
+	pools  map[*spec.Group][]*brood
+	slots  slots
+	events chan func()
+	best   choice
+}
+
+// source is a group with nodes still to start or to wait for.
+type source interface {
+	// demand says which group its nodes are of, and how many may run at once.
+	demand() (*spec.Group, spec.Parallel)
+	// advance starts what it can in one slot. After the walk has been cut short it starts nothing, and winds up.
+	advance() progress
+}
+
+type progress int
+
+const (
+	// moved says that the source changed something, waiting that it can do nothing until a running node ends.
+	moved progress = iota
+	waiting
+	finished
+)
+
+func (r *Run) walkTree(ctx context.Context, node *spec.Node) {
+	w := &walk{
+		Run: r, ctx: ctx, groups: preorder(node.Groups()), pools: map[*spec.Group][]*brood{},
+		slots: newSlots(r.engine), events: make(chan func()),
+	}
+	root := &branch{Node: node}
+	visit, err := w.prepare(root)
+	if err != nil {
+		err = step.Explain(ctx, err)
+		r.write(startRecord(root, time.Now()))
+		r.write(&journal.End{Node: node.Path, Status: step.StatusOf(err), Error: journal.Text(err.Error())})
+		r.judge(step.StatusOf(err), false, "")
+		return
+	}
+	w.start(ctx, visit, spec.Parallel{N: 1}, func() {
+		r.judge(root.status, root.allowed, "")
+		w.descend(root)
+	})
+	w.loop()
+}
+
+func (w *walk) prepare(root *branch) (*visit, error) {
+	var err error
+	if w.tree, err = root.Tree(); err != nil {
+		return nil, err
+	}
+	origin, digest, err := w.engine.Prepare(w.ctx, sandboxBase(w.tree), w.options.Log)
+	if err != nil {
+		return nil, err
+	}
+	if err := w.journal.AddImage(digest); err != nil {
+		return nil, fmt.Errorf("record the image's digest: %w", err)
+	}
+	return &visit{walk: w, node: root, origin: origin, fertile: w.fertile(root, 0)}, nil
+}
+
+func preorder(groups []*spec.Group) (all []*spec.Group) {
+	for _, group := range groups {
+		all = append(append(all, group), preorder(group.Groups())...)
+	}
+	return all
+}
+
+func (w *walk) loop() {
+	for {
+		w.dispatch()
+		if !w.slots.idle() {
+			(<-w.events)()
+		} else if !w.openPool() {
+			return
+		}
+	}
+}
+
+// dispatch fills the free slots. A source that has no room holds back those below it, which could starve it.
+func (w *walk) dispatch() {
+	for i := len(w.stack) - 1; i >= 0; {
+		source := w.stack[i]
+		if w.ctx.Err() == nil && !w.slots.admit(source.demand()) {
+			return
+		}
+		switch source.advance() {
+		case waiting:
+			i--
+			continue
+		case finished:
+			w.stack = slices.Delete(w.stack, i, i+1)
+		case moved:
+		}
+		i = len(w.stack) - 1
+	}
+}
+
+// openPool starts the first group that waits for all its parents. With nothing else left to run, they have all come.
+func (w *walk) openPool() bool {
+	for _, group := range w.groups {
+		if broods := w.pools[group]; len(broods) > 0 {
+			delete(w.pools, group)
+			slices.SortFunc(broods, func(a, b *brood) int { return slices.Compare(a.parent.order(), b.parent.order()) })
+			w.stack = append(w.stack, newContest(w, broods))
+			return true
+		}
+	}
+	return false
+}
+
+// start runs a node in a slot of its own. Then done is called on the walk's goroutine, and takes over its hold.
+func (w *walk) start(ctx context.Context, v *visit, parallel spec.Parallel, done func()) {
+	v.slot = w.slots.take(v.node.Group, parallel)
+	go func() {
+		outcome := v.run(ctx)
+		w.events <- func() {
+			w.slots.give(v.slot, outcome.peak)
+			v.node.outcome = outcome
+			v.node.hold()
+			done()
+		}
+	}()
+}
+
+// ask returns the answer to a question that only the walk's goroutine can settle.
+func (w *walk) ask(question func() bool) bool {
+	answer := make(chan bool, 1)
+	w.events <- func() { answer <- question() }
+	return <-answer
+}
+
+// fertile says whether a node of a group with this many levels may get children.
+func (w *walk) fertile(b *branch, levels int) bool {
+	if w.only != nil {
+		return b.Depth < len(w.only.turns)
+	}
+	return b.level < levels || len(b.Groups()) > 0
+}
+
+// descend opens the groups under a node that goes on, and gives up the caller's hold on it.
+func (w *walk) descend(b *branch) {
+	defer w.release(b)
+	switch {
+	case b.snapshot == nil || w.ctx.Err() != nil:
+	case w.only != nil:
+		w.follow(b)
+	default:
+		for _, group := range slices.Backward(b.Groups()) {
+			w.open(b, group)
+		}
+	}
+}
+
+func (w *walk) open(parent *branch, group *spec.Group) {
+	b := w.newBrood(parent, group)
+	switch {
+	case b == nil:
+	case b.fan.Select == nil:
+		w.stack = append(w.stack, newSweep(b))
+	case b.fan.Select.AmongGroup:
+		parent.hold()
+		w.pools[group] = append(w.pools[group], b)
+	default:
+		parent.hold()
+		w.stack = append(w.stack, newContest(w, []*brood{b}))
+	}
+}
