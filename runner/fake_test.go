@@ -65,7 +65,7 @@ func (e *fakeEngine) Launch(ctx context.Context, launch sandbox.Launch) (engine.
 		return nil, ctx.Err()
 	}
 	e.count(&e.containers, 1)
-	return &fakeContainer{on: e}, nil
+	return &fakeContainer{on: e, frozen: launch.Frozen}, nil
 }
 
 type fakeContainer struct {
@@ -89,7 +89,7 @@ func (c *fakeContainer) Close() error {
 }
 
 func (c *fakeContainer) Snapshot(context.Context) (engine.Snapshot, error) {
-	_ = c.frozen
+	c.frozen()
 	c.on.count(&c.on.snapshots, 1)
 	return &fakeSnapshot{on: c.on, handles: new(1)}, nil
 }

@@ -301,7 +301,7 @@ func randomGroups(random *rand.Rand, name string, levels int) string {
 		group := "{name: " + name +
 			pick(`, matrix: {code: [0, 1]}`, `, matrix: {code: [0]}`, `, propose: {run: [echo, '{"code": 0}']}`) +
 			pick("", ", count: 2") + pick("", ", parallel: all", ", parallel: 1") +
-			`, steps: [` + pick("", "") + `run: [exit, "${{ code }}"]` + pick("], judge: [", ", ") + scored("node.seed") + "]" +
+			`, steps: [` + pick("", nestedRetries) + `run: [exit, "${{ code }}"]` + pick("], judge: [", ", ") + scored("node.seed") + "]" +
 			pick("", ", depth: 2", ", select: first", ", depth: 2, select: {max: score, keep: 50%, among: group}",
 				", depth: 3, select: {min: score}, search: {max_nodes: 6, strategy: "+pick("beam", "best-first", "mcts")+"}")
 		if levels > 1 {

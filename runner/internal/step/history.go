@@ -139,9 +139,6 @@ func (s *Session) guard(ctx context.Context, t *task) (*point, error) {
 	if p := s.guards[t]; p != nil {
 		return p, nil
 	}
-	if s.container != nil {
-		return nil, errors.New("retries and rollback are not built yet")
-	}
 	p, err := s.mark(ctx, "before-"+s.Phase+"-"+strconv.Itoa(s.FirstStep+t.first))
 	if err != nil {
 		return nil, err

@@ -104,6 +104,7 @@ func (s *Session) launch(ctx context.Context, origin engine.Origin, adopt map[in
 		Main:       s.streams(s.hearMain),
 		Background: s.streams(s.hearBackground),
 		Adopt:      adopt,
+		Frozen:     s.freeze,
 	})
 	if err != nil {
 		return Explain(ctx, err)
