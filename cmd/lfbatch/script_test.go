@@ -7,12 +7,16 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/lfbatch/lfbatch/jobs"
+	"github.com/lfbatch/lfbatch/sandbox"
 )
 
 const scripts = "../../testdata/script"
@@ -32,9 +36,49 @@ func TestScripts(t *testing.T) {
 			env.Setenv("PATH", bin+string(os.PathListSeparator)+env.Getenv("PATH"))
 			return nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "columns": columns},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "columns": columns, "watched": watched},
 	}
-	t.Run("write", func(t *testing.T) { testscript.Run(t, params) })
+	t.Run("portable", func(t *testing.T) { testscript.Run(t, params) })
+	t.Run("run", func(t *testing.T) { testscript.Run(t, forking(params)) })
+	t.Run("examples", func(t *testing.T) {
+		params := forking(params)
+		params.Dir = exampleScripts(t)
+		testscript.Run(t, params)
+	})
+}
+
+// forking gives each script a state folder of its own, so that whatever is in it belongs to that script's runs. CRIU
+// comes from the machine's state folder, where `lfbatch doctor --fix` has put it.
+func forking(params testscript.Params) testscript.Params {
+	portableSetup := params.Setup
+	params.Dir = filepath.Join(scripts, "run")
+	params.Setup = func(env *testscript.Env) error {
+		shared, err := filepath.Abs(cmp.Or(os.Getenv("LFBATCH_STATE_DIR"), sandbox.DefaultStateDir))
+		state := filepath.Join(env.WorkDir, ".state")
+		env.Setenv("LFBATCH_STATE_DIR", state)
+		return errors.Join(err, portableSetup(env), os.Mkdir(state, 0o700), os.Symlink(filepath.Join(shared, "criu"), filepath.Join(state, "criu")))
+	}
+	return params
+}
+
+// smaller holds the overrides that make an example quick.
+var smaller = map[string]string{
+	"speculative": "--set rows=20000",
+	"rollback":    "--set accounts=5000",
+	"nightly":     "--set mebibytes=8",
+}
+
+// exampleScripts writes a script for each example, which runs it in an empty folder.
+func exampleScripts(t *testing.T) string {
+	dir := t.TempDir()
+	for _, name := range jobs.Names() {
+		script := fmt.Sprintf("exec lfbatch init %s\nexec lfbatch run %[1]s.yaml --out out %s\n", name, smaller[name]) +
+			"columns out/nodes.csv depth status\nstdout '^1 ok$'\n! stdout error\n"
+		if err := os.WriteFile(filepath.Join(dir, name+".txtar"), []byte(script), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return dir
 }
 
 // exits CODE PROGRAM ARG... runs a program that must end with this exit code.

@@ -60,6 +60,7 @@ func TestEachMistakeHasItsPlaceCauseAndRemedy(t *testing.T) {
 		{step("run: ! grep x y"), "3:8:|tag|quotes"},
 		{step("run: echo a: b"), "3:14:|quote a value"},
 		{step(`expect: "\d+"`), "3:12:|single quotes"},
+		{step("{expect: (?P<n>.)}"), "3:13:|holds ? needs quotes"},
 		{step("run: []"), "3:8:|empty"},
 		{step(`run: "a\0"`), "3:8:|NUL"},
 		{step("run: echo ${{ node.pth }}"), "3:8:|did you mean `node.path`?"},

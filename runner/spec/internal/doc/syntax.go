@@ -18,12 +18,13 @@ func explain(err error, decoder *yaml.Decoder, lines [][]rune) []Fault {
 	pos, start := mark(decoder, "parser", "problem_mark"), mark(decoder, "parser", "context_mark")
 	line := lineAt(lines, pos.Line)
 	before := string(line[:min(pos.Column-1, len(line))])
+	after := strings.TrimPrefix(string(line), before)
 	remedy := "check the indentation and the quotes here"
 	switch {
 	case has("unknown anchor"):
 		pos = mark(decoder, "event", "start_mark")
 		remedy = "define it above with &name, or quote a value that starts with *"
-	case has("tab character") || strings.HasPrefix(string(line), before+"\t"):
+	case has("tab character") || strings.HasPrefix(after, "\t"):
 		return tabFaults(pos, lines)
 	case strings.HasPrefix(string(line), "```"):
 		cause, remedy = "this is a Markdown code fence", "remove the lines that start with ```"
@@ -32,6 +33,9 @@ func explain(err error, decoder *yaml.Decoder, lines [][]rune) []Fault {
 	case has("expected ','") && strings.HasSuffix(before, "$"):
 		pos.Column--
 		cause, remedy = "inside [...] or {...}, YAML needs ${{ }} quoted", `write "${{ name }}"`
+	case has("expected ','") && pos.Line == start.Line && strings.IndexAny(after, "?[{") == 0:
+		cause = "inside [...] or {...}, a value that holds " + after[:1] + " needs quotes"
+		remedy = "put it in single quotes, or give each key a line of its own"
 	case has("expected ','"):
 		pos, remedy = start, "close this bracket, and quote any value in it that holds one of [ ] { } , ? : #"
 	case has("end of stream"), has("document indicator"):
