@@ -33,4 +33,4 @@ forks:
           - send: query
           - *timed
 plots:
-  - {name: plans, title: "Query time under each plan, right or wrong", kind: bar, where: {group: try}, x: plan, y: query_ms, by: status}
+  - {name: plans, title: "Query time under each plan, right or wrong", kind: bar, where: {group: try}, x: plan, y: query_ms}

@@ -20,7 +20,6 @@ func (f jobFlags) load(path string) (*spec.Job, error) {
 		return nil, err
 	}
 	for _, warning := range job.Warnings {
-		warning.Cause = "warning: " + warning.Cause
 		fmt.Fprintln(os.Stderr, warning)
 	}
 	return job, nil

@@ -47,7 +47,7 @@ func (f *findings) fail(n *doc.Node, cause, remedy string) {
 }
 
 func (f *findings) warn(n *doc.Node, cause, remedy string) {
-	f.warnings.add(doc.Fault{Pos: n.Pos, Cause: cause, Remedy: remedy})
+	f.warnings.add(doc.Fault{Pos: n.Pos, Cause: "warning: " + cause, Remedy: remedy})
 }
 
 // keyOf returns the node of a key, for a message about the key itself.

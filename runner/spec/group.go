@@ -19,11 +19,6 @@ type Group struct {
 // Groups returns the groups under each chosen child.
 func (g *Group) Groups() []*Group { return g.groups }
 
-// companions lists the keys of a group that mean nothing without another.
-var companions = [][2]string{
-	{"search", "depth"}, {"search", "select"}, {"checkpoint_keep", "checkpoint_every"},
-}
-
 // groups reads a list of groups, as far as they are the same for every parent. Named holds the names in use.
 func (d *decoder) groups(n *doc.Node, named map[string]*doc.Node) []*Group {
 	var groups []*Group
@@ -35,9 +30,9 @@ func (d *decoder) groups(n *doc.Node, named map[string]*doc.Node) []*Group {
 		}
 		g := &Group{keys: m, faulty: d.mistakes.added > before}
 		g.Name = d.groupName(m.Get("name"), named)
-		for _, pair := range companions {
-			if m.Get(pair[0]) != nil && m.Get(pair[1]) == nil && !g.faulty {
-				d.fail(keyOf(m, pair[0]), fmt.Sprintf("`%s` needs `%s` beside it", pair[0], pair[1]), "add that to the group")
+		for _, needed := range []string{"depth", "select"} {
+			if m.Get("search") != nil && m.Get(needed) == nil && !g.faulty {
+				d.fail(keyOf(m, "search"), fmt.Sprintf("`search` needs `%s` beside it", needed), "add that to the group")
 			}
 		}
 		if m.Get("propose") != nil && m.Get("matrix") != nil {

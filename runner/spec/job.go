@@ -39,7 +39,7 @@ type Job struct {
 	Trials int
 	Plots  []Plot
 	Checks []Check
-	// Warnings are for the user to see; they stop nothing.
+	// Warnings are for the user to see; they stop nothing. Each Cause starts with "warning: ".
 	Warnings []Problem
 
 	root, vars *doc.Node

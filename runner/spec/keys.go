@@ -97,7 +97,7 @@ var groupKeys = section{"group", "a group", []string{"name"}, []key{
 	{"artifacts", anyOf(scalarShape, listOf(scalarShape)), "Container paths or globs to copy to the run folder."},
 	{"save", enum(saves...), "Whose snapshots to keep after the run."},
 	{"checkpoint_every", durationShape, "How often to take a live snapshot while the steps run."},
-	{"checkpoint_keep", wholeShape(1), "How many of those to keep."},
+	{"checkpoint_keep", wholeShape(1), "How many checkpoints a node holds; all by default."},
 	{"env", mapOf(scalarShape), "Variables for this group's steps."},
 	{"limits", ref("limits"), "Limits on each node of this group."},
 	{"parallel", parallelShape, "Nodes of this group running at once."},

@@ -223,6 +223,11 @@ func TestAMillionNodesArePlannedLazily(t *testing.T) {
 	expectProblems(t, err, `3:59:|"xms"`)
 }
 
+func TestNamedCheckpointsCanBeLimited(t *testing.T) {
+	job := mustParse(t, header+"forks: [{name: a, checkpoint_keep: 1, steps: [{checkpoint: b}]}]")
+	equal(t, must(under(firstRoot(job), nil).Child(0).Work()).CheckpointKeep, 1)
+}
+
 func TestKeep(t *testing.T) {
 	half, tiny, third := Select{keepPercent: 50}, Select{keepPercent: 0.1}, Select{keepPercent: 7}
 	equal(t, []int{half.Keep(8), half.Keep(5), tiny.Keep(5), third.Keep(100), (&Select{keep: 3}).Keep(10)}, []int{4, 3, 1, 7, 3})

@@ -33,6 +33,9 @@ func (d *decoder) work() *Work {
 	outer := Step{Env: d.env(m.Get("env"), nil)}
 	reader := stepReader{decoder: d, periodic: m.Get("checkpoint_every") != nil}
 	w.Steps = reader.steps(stepList, outer)
+	if m.Get("checkpoint_keep") != nil && !reader.periodic && reader.checkpoints == nil && !d.node.Group.faulty {
+		d.fail(keyOf(m, "checkpoint_keep"), "`checkpoint_keep` needs `checkpoint_every` or a `checkpoint` step", "add one, or remove it")
+	}
 	reader.judging = true
 	w.Judge = reader.steps(m.Get("judge"), outer)
 	return w
