@@ -61,10 +61,7 @@ func (d *dump) take(ctx context.Context) (err error) {
 		d.holds.addQuiet(d.listener.Hold())
 	}
 	if err := d.runCRIU(ctx); err != nil {
-		if d.hidesPages() {
-			err = errors.Join(err, d.cgroup.Thaw())
-		}
-		return err
+		return errors.Join(err, d.cgroup.Thaw())
 	}
 	switch {
 	case d.hidesPages():
@@ -112,6 +109,9 @@ func (d *dump) runCRIU(ctx context.Context) error {
 		switch moment {
 		case criu.Freezing:
 			d.frozen = time.Now()
+			return d.freezeSettled(ctx)
+		case criu.Seized:
+			return d.cgroup.Thaw()
 		case criu.Dumped:
 			return d.whileFrozen()
 		}
@@ -146,7 +146,7 @@ func (d *dump) whileFrozen() (err error) {
 	if d.tree, err = d.processes(); err != nil {
 		return err
 	}
-	writable, err := criu.Adapt(images, criu.Adaptation{
+	facts, err := criu.Adapt(images, criu.Adaptation{
 		Drained:       initd.IsOutput,
 		Replaced:      func(path string) bool { return strings.HasPrefix(path, initd.Dir+"/") },
 		InheritFilter: !d.template.copyRestore,
@@ -155,6 +155,12 @@ func (d *dump) whileFrozen() (err error) {
 	if err != nil {
 		return err
 	}
+	for _, inode := range facts.UDP {
+		if procfs.HasDatagrams(d.initPid, inode) {
+			return blameHolder(d.tree, socketName(inode), obstacle{"a UDP socket with unread datagrams", readRemedy})
+		}
+	}
+	d.image.zombies = facts.Zombies
 	if !d.template.copyRestore {
 		if err := d.openRewrite(images); err != nil {
 			return err
@@ -163,7 +169,7 @@ func (d *dump) whileFrozen() (err error) {
 	if err := (&fsutil.Copier{}).Tree(d.image.path(shmName), d.path(shmName)); err != nil {
 		return fmt.Errorf("copy %s: %w", shmPath, err)
 	}
-	if d.cut, err = d.upper.Cut(d.root, writable); err == nil && d.runsOn {
+	if d.cut, err = d.upper.Cut(d.root, facts.Writable); err == nil && d.runsOn {
 		d.image.files, err = d.cut.Copy()
 	}
 	if err != nil {

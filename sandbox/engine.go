@@ -37,6 +37,8 @@ type Engine struct {
 	pages   *memfile.Pool
 	host    func() (string, error) // the bottom layer of `image: host`
 	lastID  atomic.Int64
+	// unsupervised leaves memory files bare, for the test that shows what the supervisor is for.
+	unsupervised bool
 
 	// chores is clean-up that nobody waits for. Its limit keeps the backlog, and what that holds, small.
 	chores errgroup.Group

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
 	"github.com/lfbatch/lfbatch/sandbox/internal/criu"
@@ -26,6 +27,7 @@ type obstacle struct{ what, remedy string }
 
 const (
 	endRemedy   = "end that process before the snapshot, or start it in the forks"
+	readRemedy  = "let it read them before the snapshot"
 	closeRemedy = "close it before the snapshot and open it again in the fork, for example from the hook"
 )
 
@@ -41,16 +43,22 @@ func (c *Container) explainDump(err error) error {
 	tree, _ := c.processes()
 	var unsupported *criu.Unsupported
 	var refusal *criu.Error
+	// A short write leaves no errno in CRIU's log.
+	var room unix.Statfs_t
+	full := unix.Statfs(c.engine.scratch.path(snapshotsDir), &room) == nil && room.Bavail == 0
 	switch {
-	case errors.Is(err, unix.ENOSPC), errors.As(err, &refusal) && refusal.Mentions("No space left"):
-		return fmt.Errorf("no room for the snapshot: %w", err)
+	case errors.Is(err, unix.ENOSPC), errors.As(err, &refusal) && (refusal.Mentions("No space left") || full):
+		usage, _ := c.cgroup.Usage()
+		return fmt.Errorf("no room for a snapshot of %s of memory and its files: %w", humanize.IBytes(uint64(usage.Anon)), err)
 	case errors.Is(err, criu.ErrUnreadEvents):
-		return blameHolder(tree, "anon_inode:inotify", obstacle{"an inotify descriptor with unread events", "let it read them before the snapshot"})
+		return blameHolder(tree, "anon_inode:inotify", obstacle{"an inotify descriptor with unread events", readRemedy})
 	case errors.As(err, &unsupported) && unsupported.What == criu.OutsideConnection:
-		return blameHolder(tree, fmt.Sprintf("socket:[%d]", unsupported.Socket),
+		return blameHolder(tree, socketName(unsupported.Socket),
 			obstacle{fmt.Sprintf("%s (%s)", unsupported.What, unsupported.Peer), closeRemedy})
 	case unsupported != nil && unsupported.What == criu.OwnFilter:
 		return obstacle{string(unsupported.What), "turn its sandbox off, or use `restore: copy`"}.in(tree[unsupported.Pid])
+	case unsupported != nil && unsupported.What == criu.HighZombie:
+		return obstacle{string(unsupported.What), "let it wait for that child first, or use `restore: shared`"}.in(tree[unsupported.Pid])
 	case unsupported == nil && (refusal == nil || !refusal.Refused()):
 		return err
 	}
@@ -61,6 +69,8 @@ func (c *Container) explainDump(err error) error {
 	}
 	return workloadError{fmt.Errorf("the container holds something that cannot be forked (close it or end its process first): %w", err)}
 }
+
+func socketName(inode uint32) string { return fmt.Sprintf("socket:[%d]", inode) }
 
 func blameHolder(tree map[int]procfs.Process, target string, o obstacle) error {
 	for _, pid := range slices.Sorted(maps.Keys(tree)) {
@@ -108,7 +118,7 @@ func (c *Container) findObstacle(p procfs.Process, refusal *criu.Error) (obstacl
 func foreignDevice(stat *unix.Stat_t) bool {
 	const terminalMajor = 136
 	kind := stat.Mode & unix.S_IFMT
-	return kind == unix.S_IFBLK || (kind == unix.S_IFCHR && unix.Major(stat.Rdev) != terminalMajor &&
+	return kind == unix.S_IFBLK || (kind == unix.S_IFCHR && unix.Major(stat.Rdev) != terminalMajor && stat.Rdev != unix.Mkdev(5, 2) &&
 		!slices.Contains(slices.Collect(maps.Values(devices)), stat.Rdev))
 }
 

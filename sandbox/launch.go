@@ -199,9 +199,10 @@ func (c *Container) restore(ctx context.Context) error {
 	}
 	defer cgroupDir.Close()
 	c.engine.tool.enter(h)
+	supervisor := &exact.Supervisor{Zombies: c.source.Value.zombies}
 	// The restored processes inherit CRIU's filter, listener and all.
 	if !c.template.copyRestore {
-		notifyOn(h, slices.Concat(refusedCalls(), exact.Rules()))
+		notifyOn(h, slices.Concat(refusedCalls(), supervisor.Rules()))
 	}
 	worker, err := criu.Start(h, c.engine.tool.command)
 	if err != nil {
@@ -213,12 +214,12 @@ func (c *Container) restore(ctx context.Context) error {
 		return err
 	}
 	defer mounts.Close()
-	supervisor := &exact.Supervisor{}
 	if !c.template.copyRestore {
 		if err := c.supervise(ctx, h, supervisor); err != nil {
 			return err
 		}
 	}
+	var resuming undoList
 	err = worker.Restore(ctx, c.source.Value.path(imagesName), c.dir, mountNamespaceOf(mounts.Pid()), func(moment string, pid int) (err error) {
 		switch moment {
 		case criu.RootCreated:
@@ -226,11 +227,15 @@ func (c *Container) restore(ctx context.Context) error {
 				c.root, err = mounts.finish(ctx, pid)
 			}
 		case criu.Resuming:
-			supervisor.Activate()
+			if c.listener != nil && !c.engine.unsupervised {
+				// CRIU lets threads go one by one, and the supervisor may need to stop them all.
+				resuming.addQuiet(c.listener.Hold())
+				supervisor.Activate()
+			}
 		}
 		return err
 	})
-	if err != nil {
+	if err = errors.Join(err, resuming.run()); err != nil {
 		return c.explainRestore(err)
 	}
 	c.init.Restored()

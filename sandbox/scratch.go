@@ -69,7 +69,7 @@ func mountTmpfs(dir string, flags uintptr, options string) error {
 // devices are those that a container has, by name. They keep no state, so a fork can simply open them again.
 var devices = map[string]uint64{
 	"null": unix.Mkdev(1, 3), "zero": unix.Mkdev(1, 5), "full": unix.Mkdev(1, 7),
-	"random": unix.Mkdev(1, 8), "urandom": unix.Mkdev(1, 9), "tty": unix.Mkdev(5, 0), "ptmx": unix.Mkdev(5, 2),
+	"random": unix.Mkdev(1, 8), "urandom": unix.Mkdev(1, 9), "tty": unix.Mkdev(5, 0),
 }
 
 // emptyDevDir, in /dev, is what masks folders.
@@ -87,8 +87,10 @@ func createDev(dir string) error {
 		path := filepath.Join(dir, name)
 		errs = append(errs, unix.Mknod(path, unix.S_IFCHR, int(number)), unix.Chmod(path, 0o666))
 	}
-	for name, target := range map[string]string{"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"} {
-		errs = append(errs, os.Symlink("/proc/self/fd"+target, filepath.Join(dir, name)))
+	for name, target := range map[string]string{
+		"fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2", "ptmx": "pts/ptmx",
+	} {
+		errs = append(errs, os.Symlink(target, filepath.Join(dir, name)))
 	}
 	return errors.Join(append(errs, unix.Mount("", dir, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|unix.MS_NOSUID, ""))...)
 }

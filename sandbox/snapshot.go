@@ -34,6 +34,8 @@ type image struct {
 	init   initd.State
 	files  *overlay.Stack
 	memory *memfile.Memory // nil under CopyRestore
+	// zombies has the exit codes that CRIU would restore wrongly, by pid.
+	zombies map[int]int
 }
 
 func (im *image) path(name string) string { return filepath.Join(im.dir, name) }

@@ -3,6 +3,7 @@
 package cgroup
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -52,8 +53,13 @@ func (g Group) Join(h *script.Helper) (*os.File, error) {
 }
 
 // Pids lists the processes in the cgroup. Those outside our pid namespace are 0.
-func (g Group) Pids() ([]int, error) {
-	text, err := os.ReadFile(filepath.Join(g.Unified, "cgroup.procs"))
+func (g Group) Pids() ([]int, error) { return g.members("cgroup.procs") }
+
+// Tids lists the threads in the cgroup.
+func (g Group) Tids() ([]int, error) { return g.members("cgroup.threads") }
+
+func (g Group) members(file string) ([]int, error) {
+	text, err := os.ReadFile(filepath.Join(g.Unified, file))
 	if err != nil {
 		return nil, err
 	}
@@ -70,6 +76,20 @@ func (g Group) Pids() ([]int, error) {
 
 // Freeze keeps the processes from running another instruction of their own once they next leave the kernel.
 func (g Group) Freeze() error { return write(g.Unified, "cgroup.freeze", "1") }
+
+// AwaitFrozen waits until Freeze has reached every process.
+func (g Group) AwaitFrozen(ctx context.Context) error {
+	// The kernel delays notifications on this file by up to 10 ms, so asking is quicker.
+	for pause := 20 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
+		if frozen, err := (counter{"cgroup.events", "frozen"}).read(g.Unified); err != nil || frozen == 1 {
+			return err
+		} else if ctx.Err() != nil {
+			return fmt.Errorf("freeze the container: %w", ctx.Err())
+		}
+		nap := unix.NsecToTimespec(int64(pause))
+		_ = unix.Nanosleep(&nap, nil)
+	}
+}
 
 // Thaw undoes Freeze.
 func (g Group) Thaw() error { return write(g.Unified, "cgroup.freeze", "0") }

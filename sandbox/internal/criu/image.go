@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/netip"
-	"os"
-	"path/filepath"
 
 	core "github.com/checkpoint-restore/go-criu/v8/crit/images/criu-core"
 	"github.com/checkpoint-restore/go-criu/v8/crit/images/fdinfo"
@@ -51,26 +49,35 @@ type Obstacle string
 const (
 	OwnNamespace      Obstacle = "a namespace of its own"
 	OwnFilter         Obstacle = "a seccomp filter of its own"
+	HighZombie        Obstacle = "a zombie child whose exit code is 128 or more"
 	OutsideConnection Obstacle = "a TCP connection to the outside"
 )
 
 func (u *Unsupported) Error() string { return fmt.Sprintf("process %d has %s", u.Pid, u.What) }
 
-// Adapt edits the image in dir for Restore, and returns the paths of the files that are open for writing.
-func Adapt(dir string, a Adaptation) (writable []string, err error) {
+// Facts is what Adapt has learnt of an image.
+type Facts struct {
+	// Writable lists the paths of the files that are open for writing.
+	Writable []string
+	// Zombies has, by pid, the exit codes of 128 and more that wait to be collected. CRIU restores only their low bits.
+	Zombies map[int]int
+	// UDP lists the inodes of UDP sockets, whose unread datagrams CRIU leaves out.
+	UDP []uint32
+}
+
+// Adapt edits the image in dir for Restore.
+func Adapt(dir string, a Adaptation) (facts Facts, err error) {
 	_, tree, err := criuimg.Read[pstree.PstreeEntry](dir, "pstree.img")
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = forgetMounts(dir, tree)
 	}
-	if err := forgetMounts(dir, tree); err != nil {
-		return nil, err
+	if err == nil {
+		facts.Zombies, err = adaptThreads(dir, tree, a.InheritFilter)
 	}
-	if a.InheritFilter {
-		if err := dropFilter(dir, tree); err != nil {
-			return nil, err
-		}
+	if err == nil {
+		err = adaptFiles(dir, a, &facts)
 	}
-	return adaptFiles(dir, a)
+	return facts, err
 }
 
 // forgetMounts makes the image look as if the tree had shared CRIU's mount namespace. CRIU then leaves mounts alone,
@@ -109,49 +116,67 @@ func forgetMounts(dir string, tree []*pstree.PstreeEntry) error {
 	return nil
 }
 
-func dropFilter(dir string, tree []*pstree.PstreeEntry) error {
+const taskDead = 2 // a zombie's state in an image
+
+func adaptThreads(dir string, tree []*pstree.PstreeEntry, dropFilter bool) (zombies map[int]int, err error) {
 	_, tables, err := criuimg.Read[seccomp.SeccompEntry](dir, "seccomp.img")
 	if err != nil {
-		return err
+		return nil, err
 	}
-	filters := tables[0].GetSeccompFilters()
+	filters, zombies := tables[0].GetSeccompFilters(), map[int]int{}
 	for _, task := range tree {
-		for _, tid := range task.GetThreads() {
+		pid, tids := int(task.GetPid()), task.GetThreads()
+		if len(tids) == 1 { // a zombie's list holds a stray number
+			tids = []uint32{task.GetPid()}
+		}
+		for _, tid := range tids {
 			image, cores, err := criuimg.Read[core.CoreEntry](dir, fmt.Sprintf("core-%d.img", tid))
 			if err != nil {
-				return err
+				return nil, err
+			}
+			if status := unix.WaitStatus(cores[0].GetTc().GetExitCode()); cores[0].GetTc().GetTaskState() == taskDead && status.ExitStatus() >= 128 {
+				if zombies[pid] = status.ExitStatus(); !dropFilter {
+					return nil, &Unsupported{Pid: int(task.GetPpid()), What: HighZombie}
+				}
 			}
 			thread := cores[0].GetThreadCore()
-			if thread == nil || thread.SeccompMode == nil {
+			if !dropFilter || thread == nil || thread.SeccompMode == nil {
 				continue
 			}
 			// A CRIU that is itself filtered cannot suspend a filter, which it must to restore one.
 			if index := int(thread.GetSeccompFilter()); index >= len(filters) || filters[index].Prev != nil {
-				return &Unsupported{Pid: int(task.GetPid()), What: OwnFilter}
+				return nil, &Unsupported{Pid: pid, What: OwnFilter}
 			}
 			thread.SeccompMode, thread.SeccompFilter = nil, nil
 			if err := criuimg.Replace(image, cores); err != nil {
-				return err
+				return nil, err
 			}
 		}
 	}
-	return os.Remove(filepath.Join(dir, "seccomp.img"))
+	return zombies, nil
 }
 
-func adaptFiles(dir string, a Adaptation) (writable []string, err error) {
+func adaptFiles(dir string, a Adaptation, facts *Facts) error {
 	image, files, err := criuimg.Read[fdinfo.FileEntry](dir, "files.img")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if a.SharedNetwork {
 		if err := checkConnections(files); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	paths := map[uint32]string{}
 	for _, file := range files {
+		if file.Isk.GetProto() == unix.IPPROTO_UDP {
+			facts.UDP = append(facts.UDP, file.Isk.GetIno())
+		}
 		if file.Usk != nil {
 			file.Usk.MntId = nil
+		}
+		// The kernel rearms a periodic timer that has expired only when it is read, and CRIU takes that for disarmed.
+		if timer := file.Tfd; timer.GetTicks() > 0 && timer.GetVsec() == 0 && timer.GetVnsec() == 0 {
+			timer.Vsec, timer.Vnsec = timer.Isec, timer.Insec
 		}
 		if reg := file.Reg; reg != nil {
 			paths[file.GetId()], reg.MntId = reg.GetName(), nil
@@ -159,7 +184,7 @@ func adaptFiles(dir string, a Adaptation) (writable []string, err error) {
 				reg.Size, reg.BuildId = nil, nil
 			}
 			if reg.GetFlags()&unix.O_ACCMODE != unix.O_RDONLY && reg.GetMode()&unix.S_IFMT == unix.S_IFREG {
-				writable = append(writable, reg.GetName())
+				facts.Writable = append(facts.Writable, reg.GetName())
 			}
 		}
 	}
@@ -169,7 +194,7 @@ func adaptFiles(dir string, a Adaptation) (writable []string, err error) {
 			drained[file.Fifo.GetPipeId()] = true
 		}
 	}
-	return writable, errors.Join(criuimg.Replace(image, files), emptyFIFOs(dir, drained))
+	return errors.Join(criuimg.Replace(image, files), emptyFIFOs(dir, drained))
 }
 
 // checkConnections finds a connection that has one end in the image. CRIU would restore it, and the forks would all

@@ -26,6 +26,8 @@ import (
 const (
 	// Freezing comes just before CRIU stops the tree.
 	Freezing = "pre-dump"
+	// Seized comes when CRIU has stopped every thread, and before it runs its code in them.
+	Seized = "query-ext-files"
 	// Dumped comes when the image is whole and the tree is still stopped.
 	Dumped = "post-dump"
 	// RootCreated comes when the new PID 1 exists and has not yet entered its mount namespace.
@@ -111,11 +113,16 @@ func (w *Worker) Dump(ctx context.Context, d Dump, notify Notify) error {
 }
 
 // Restore makes the tree in images a child of this process, in the mount namespace at the given path.
-func (w *Worker) Restore(ctx context.Context, images, work, mountNamespace string, notify Notify) error {
+func (w *Worker) Restore(ctx context.Context, images, work, namespace string, notify Notify) error {
 	options := baseOptions(images)
 	options.RstSibling = new(true)
-	options.JoinNs = []*rpc.JoinNamespace{{Ns: new("mnt"), NsFile: new(mountNamespace)}}
-	return w.run(ctx, rpc.CriuReqType_RESTORE, options, work, notify)
+	options.JoinNs = []*rpc.JoinNamespace{{Ns: new("mnt"), NsFile: &namespace}}
+	return w.run(ctx, rpc.CriuReqType_RESTORE, options, work, func(moment string, pid int) error {
+		if err := notify(moment, pid); err != nil || moment != RootCreated || !hasRemaps(images) {
+			return err
+		}
+		return w.enterMounts(namespace, work)
+	})
 }
 
 func baseOptions(images string) *rpc.CriuOpts {

@@ -28,8 +28,8 @@ const ownCall = 0x6c666221
 
 const adviceGuardInstall = 102
 
-// Rules returns the filter rules that pass calls to a Supervisor.
-func Rules() []seccomp.Rule {
+// Rules returns the filter rules that pass calls to the supervisor.
+func (s *Supervisor) Rules() []seccomp.Rule {
 	var rules []seccomp.Rule
 	notify := func(number uintptr, arg int, values ...uint32) {
 		rules = append(rules,
@@ -41,11 +41,17 @@ func Rules() []seccomp.Rule {
 	for _, number := range []uintptr{unix.SYS_MREMAP, unix.SYS_MLOCK, unix.SYS_MLOCK2, unix.SYS_MLOCKALL} {
 		notify(number, 0)
 	}
+	for _, code := range s.Zombies {
+		notify(unix.SYS_EXIT_GROUP, 0, uint32(code&0x7f))
+	}
 	return rules
 }
 
 // Supervisor answers the calls of one container.
 type Supervisor struct {
+	// Zombies has, by pid in the container, the exit codes whose top bit CRIU will drop when it restores a zombie.
+	Zombies map[int]int
+
 	active atomic.Bool
 	// swaps counts the mappings replaced, each of which may split another. crowded says that there are too many.
 	swaps   int
@@ -57,15 +63,16 @@ func (s *Supervisor) Activate() { s.active.Store(true) }
 
 // Answer handles one call. After an error the container's memory may be wrong, so it must be ended.
 func (s *Supervisor) Answer(call *seccomp.Call) error {
-	if !s.active.Load() {
-		return call.Continue()
-	}
 	r := &request{Supervisor: s, Call: call}
 	var err error
-	switch call.Number {
-	case unix.SYS_MADVISE:
+	switch active := s.active.Load(); {
+	case call.Number == unix.SYS_EXIT_GROUP && !active:
+		err = r.exitAsZombie()
+	case call.Number == unix.SYS_EXIT_GROUP || !active:
+		err = call.Continue()
+	case call.Number == unix.SYS_MADVISE:
 		err = r.madvise()
-	case unix.SYS_MREMAP:
+	case call.Number == unix.SYS_MREMAP:
 		err = r.mremap()
 	default:
 		err = r.mlock()
@@ -80,6 +87,20 @@ func (s *Supervisor) Answer(call *seccomp.Call) error {
 			call.Number, call.Args[0], call.Args[1], call.Args[2], err)
 	}
 	return nil
+}
+
+// exitAsZombie gives a process that CRIU is turning into a zombie its whole exit code.
+func (r *request) exitAsZombie() error {
+	status, err := procfs.Status(r.Tid)
+	code, listed := r.Zombies[status.Inner]
+	if err != nil || !listed {
+		return errors.Join(err, r.Continue())
+	}
+	if err := r.stop(); err != nil {
+		return err
+	}
+	_, err = r.call(unix.SYS_EXIT_GROUP, uint64(code))
+	return err
 }
 
 // request is a call in hand.

@@ -110,7 +110,10 @@ func (c *Copier) content(to, from string, stat *unix.Stat_t) error {
 		purpose := "copy " + filepath.Base(from)
 		in := h.Must(purpose, unix.SYS_OPENAT, unix.AT_FDCWD, from, unix.O_RDONLY)
 		out := h.Must(purpose, unix.SYS_OPENAT, unix.AT_FDCWD, to, unix.O_WRONLY)
-		chunk := h.Must(purpose, unix.SYS_COPY_FILE_RANGE, in, 0, out, 0, 1<<30, 0)
+		// The first may share blocks, but cannot cross mounts. The second copies whatever it has left.
+		clone := h.Try(unix.SYS_COPY_FILE_RANGE, in, 0, out, 0, 1<<30, 0)
+		clone.OnPositive = clone.At()
+		chunk := h.Must(purpose, unix.SYS_SENDFILE, out, in, 0, 1<<30)
 		chunk.OnPositive = chunk.At()
 		h.Must(purpose, unix.SYS_UTIMENSAT, out, 0, []unix.Timespec{stat.Atim, stat.Mtim}, 0)
 		h.Try(unix.SYS_CLOSE, in)

@@ -109,5 +109,8 @@ func newHolder(source *tracee.Thread) (*tracee.Thread, error) {
 		// Should the source end, its pipes and locks must not live on in the holder.
 		_, err = holder.Call(unix.SYS_CLOSE_RANGE, 0, math.MaxUint32, unix.CLOSE_RANGE_UNSHARE)
 	}
+	if err == nil {
+		_, err = holder.Call(unix.SYS_SETSID) // out of reach of signals to the source's group
+	}
 	return holder, errors.Join(err, waitErr)
 }

@@ -7,6 +7,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // Process is what /proc/PID/status says.
@@ -18,15 +20,22 @@ type Process struct {
 	Anonymous int64
 	// Root says that all its user and group ids are 0.
 	Root, Traced bool
+	// Unsettled says that the thread sleeps where signals do not reach it, or has the signal of a fault pending.
+	Unsettled bool
 }
 
-// Status describes a process.
+const faultSignals = (1<<unix.SIGSEGV | 1<<unix.SIGBUS | 1<<unix.SIGILL | 1<<unix.SIGTRAP | 1<<unix.SIGFPE | 1<<unix.SIGSYS) >> 1
+
+// Status describes a process or a thread.
 func Status(pid int) (Process, error) {
 	fields, err := keyed(fmt.Sprintf("/proc/%d/status", pid))
 	if err != nil {
 		return Process{}, err
 	}
 	p := Process{Pid: pid, Name: fields["Name"], Anonymous: kilobytes(fields["RssAnon"]) + kilobytes(fields["VmSwap"])}
+	pending, _ := strconv.ParseUint(fields["SigPnd"], 16, 64)
+	blocked, _ := strconv.ParseUint(fields["SigBlk"], 16, 64)
+	p.Unsettled = pending&^blocked&faultSignals != 0 || strings.HasPrefix(fields["State"], "D")
 	p.Traced = fields["TracerPid"] != "0"
 	p.Root = strings.Trim(fields["Uid"]+fields["Gid"], "0\t") == ""
 	if ids := strings.Fields(fields["NSpid"]); len(ids) > 1 {
@@ -50,6 +59,20 @@ func Descriptors(pid int) map[string]string {
 		targets[entry.Name()], _ = os.Readlink(dir + entry.Name())
 	}
 	return targets
+}
+
+// HasDatagrams says whether a UDP socket in a process's network namespace has any waiting to be read.
+func HasDatagrams(pid int, inode uint32) bool {
+	const queuesField, inodeField = 4, 9
+	for _, table := range []string{"udp", "udp6"} {
+		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/%s", pid, table))
+		for line := range strings.Lines(string(text)) {
+			if fields := strings.Fields(line); len(fields) > inodeField && fields[inodeField] == fmt.Sprint(inode) {
+				return !strings.HasSuffix(fields[queuesField], ":00000000")
+			}
+		}
+	}
+	return false
 }
 
 func keyed(path string) (map[string]string, error) {
