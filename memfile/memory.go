@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 
 	"github.com/lfbatch/lfbatch/internal/sparse"
@@ -61,7 +60,7 @@ func (m *Memory) Complete() error {
 		for i, patch := range patches {
 			spans[i] = patch.span
 		}
-		if err := open.write(filepath.Join(m.dir, name), spans, true); err != nil {
+		if err := open.write(filepath.Join(m.dir, name), spans); err != nil {
 			return err
 		}
 		delete(m.patches, name)
@@ -69,76 +68,22 @@ func (m *Memory) Complete() error {
 	return nil
 }
 
-// write copies spans to a new file: one after another if packed, and else each at its own offset.
-func (o openFiles) write(path string, spans []span, packed bool) error {
+// write copies spans to a new file, one after another.
+func (o openFiles) write(path string, spans []span) error {
 	to, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
 	var size int64
 	for _, s := range spans {
-		offset := s.offset
-		if packed {
-			offset = size
-		}
-		size = max(size, offset+s.size)
 		from, err := o.get(s.file)
 		if err == nil {
-			err = sparse.CopyRange(to, offset, from, s.offset, s.size)
+			err = sparse.CopyRange(to, size, from, s.offset, s.size)
 		}
 		if err != nil {
 			return errors.Join(err, to.Close())
 		}
+		size += s.size
 	}
 	return errors.Join(to.Truncate(size), to.Close())
-}
-
-// Export copies the pages to a folder on any file system. Complete the image before copying that too.
-func (m *Memory) Export(dir string) error {
-	open := openFiles{}
-	defer open.close()
-	for f, spans := range m.byFile() {
-		if strings.HasSuffix(f.name, librarySuffix) {
-			info, err := os.Stat(f.path)
-			if err != nil {
-				return err
-			}
-			spans = []span{{f, 0, info.Size()}}
-		}
-		if err := open.write(filepath.Join(dir, f.name), spans, false); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// ErrImported says that a pool already has pages of the lineage that is being imported.
-var ErrImported = errors.New("memory of the same lineage is in use")
-
-// Import reads what Export wrote.
-func (p *Pool) Import(dir string) (*Memory, error) {
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return nil, err
-	}
-	m := &Memory{pool: p}
-	open := openFiles{}
-	defer open.close()
-	for _, entry := range entries {
-		info, err := entry.Info()
-		if err == nil && p.lookup(entry.Name()) != nil {
-			err = ErrImported
-		}
-		if err == nil {
-			saved := &file{path: filepath.Join(dir, entry.Name())}
-			whole := []span{{p.named(entry.Name()), 0, info.Size()}}
-			p.hold(whole)
-			m.spans = append(m.spans, whole...)
-			err = open.write(whole[0].file.path, []span{{saved, 0, info.Size()}}, false)
-		}
-		if err != nil {
-			return nil, errors.Join(err, m.Release())
-		}
-	}
-	return m, nil
 }

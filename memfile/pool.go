@@ -53,6 +53,8 @@ type Pool struct {
 	dir   string
 	mu    sync.Mutex
 	files map[string]*file
+	// importing keeps a release from freeing pages that an Import has just brought back.
+	importing sync.RWMutex
 }
 
 // NewPool uses an empty folder, which must be on the same tmpfs as the images to rewrite.
@@ -98,9 +100,11 @@ func (p *Pool) hold(spans []span) {
 	}
 }
 
-// release frees the pages that nothing else holds. Nothing can come to need their content again: a new Memory only
-// refers to pages that its source holds, and offsets are never reused.
+// release frees the pages that nothing else holds. Only an Import, which brings their content along, can come to need
+// them again: a new Memory only refers to pages that its source holds, and offsets are never reused.
 func (p *Pool) release(spans []span) error {
+	p.importing.RLock()
+	defer p.importing.RUnlock()
 	unused, dead := p.drop(spans)
 	var errs []error
 	for f := range dead {

@@ -39,6 +39,7 @@ type Engine struct {
 	lastID  atomic.Int64
 	// unsupervised leaves memory files bare, for the test that shows what the supervisor is for.
 	unsupervised bool
+	saver        saver
 
 	// chores is clean-up that nobody waits for. Its limit keeps the backlog, and what that holds, small.
 	chores errgroup.Group

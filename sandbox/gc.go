@@ -40,7 +40,7 @@ func GC(ctx context.Context, options Options) ([]Freed, error) {
 	}
 	defer lock.Close()
 	// Those that build on others go first.
-	for _, cache := range [][2]string{{store.Saves, "saved snapshot"}, {store.Setups, "set-up"}, {store.Images, "images"}} {
+	for _, cache := range [][2]string{{store.Saves, "saved snapshot"}, {store.SavedLayers, "saved files"}, {store.Setups, "set-up"}, {store.Images, "images"}} {
 		entries, _ := os.ReadDir(state.Path(cache[0]))
 		for _, entry := range entries {
 			size, err := discard(state, state.Path(cache[0], entry.Name()))

@@ -25,6 +25,8 @@ const (
 	Setups = "setups"
 	Saves  = "saves"
 	Runs   = "runs"
+	// SavedLayers holds the files of Saves.
+	SavedLayers = "saved-layers"
 )
 
 // Open creates the folder if need be.
@@ -112,7 +114,7 @@ func (s State) NewRun() (*Run, error) {
 // Close removes the folder.
 func (r *Run) Close() error {
 	defer r.Abandon()
-	return os.RemoveAll(r.Dir)
+	return errors.Join(rescueAnchors(r.Dir), os.RemoveAll(r.Dir))
 }
 
 // Abandon leaves the folder to a later sweep.

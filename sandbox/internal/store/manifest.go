@@ -1,0 +1,108 @@
+package store
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// FormatVersion rises with every change to a saved snapshot that an older lfbatch would misread.
+const FormatVersion = 1
+
+const manifestName = "manifest.json"
+
+// Manifest describes a saved snapshot.
+type Manifest struct {
+	Version  int      `json:"version"`
+	Machine  Machine  `json:"machine"`
+	Template Template `json:"template"`
+	// Layers are top first, and relative to the state folder. An image that lies elsewhere is not among them.
+	Layers []string `json:"layers"`
+	// BaseLayers is how many at the bottom, the image included, belong to the template.
+	BaseLayers int `json:"base_layers"`
+	// Origins keeps the inode numbers of the files that are open for writing.
+	Origins []Origin `json:"origins,omitempty"`
+	// HostFiles are those of the host that the processes map or have open.
+	HostFiles []HostFile `json:"host_files,omitempty"`
+	// Init is the state of the container's init.
+	Init json.RawMessage `json:"init"`
+	// Zombies has the exit codes that CRIU would restore wrongly, by pid.
+	Zombies map[int]int `json:"zombies,omitempty"`
+}
+
+// Machine is what the saved processes may have come to rely on.
+type Machine struct {
+	Architecture string   `json:"architecture"`
+	PageSize     int      `json:"page_size"`
+	CPUFeatures  []string `json:"cpu_features"`
+}
+
+// Template is how the container was made.
+type Template struct {
+	Image       string   `json:"image"`
+	Digest      string   `json:"digest"`
+	Mounts      []Mount  `json:"mounts,omitempty"`
+	MountPoints []string `json:"mount_points,omitempty"`
+	Command     []string `json:"command,omitempty"`
+	Env         []string `json:"env"`
+	Workdir     string   `json:"workdir"`
+	User        string   `json:"user,omitempty"`
+	Hook        string   `json:"hook,omitempty"`
+	HostNetwork bool     `json:"host_network,omitempty"`
+	CopyRestore bool     `json:"copy_restore,omitempty"`
+}
+
+// Mount is a host path that the container sees.
+type Mount struct {
+	Host      string `json:"host"`
+	Container string `json:"container"`
+}
+
+// Origin is overlayfs's record of a file's identity. The path is bytes, since it need not be UTF-8.
+type Origin struct {
+	Path   []byte `json:"path"`
+	Record []byte `json:"record"`
+}
+
+// HostFile is the state of a file outside the snapshot.
+type HostFile struct {
+	Path     []byte `json:"path"`
+	Size     int64  `json:"size"`
+	Modified int64  `json:"modified_ns"`
+}
+
+// Write puts the manifest into a save's folder.
+func (m *Manifest) Write(dir string) error {
+	m.Version = FormatVersion
+	text, err := json.MarshalIndent(m, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, manifestName), text, 0o600)
+}
+
+// ReadManifest reads the manifest in a save's folder.
+func ReadManifest(dir string) (*Manifest, error) {
+	text, err := os.ReadFile(filepath.Join(dir, manifestName))
+	if err != nil {
+		return nil, err
+	}
+	// The version comes first and alone: a later one may give the other keys another shape.
+	var head struct{ Version int }
+	if json.Unmarshal(text, &head) == nil && head.Version > FormatVersion {
+		return nil, fmt.Errorf("it has format version %d, and this lfbatch reads up to version %d", head.Version, FormatVersion)
+	}
+	m := &Manifest{}
+	if err := json.Unmarshal(text, m); err != nil {
+		return nil, fmt.Errorf("its manifest is damaged: %w", err)
+	}
+	valid := m.Version >= 1 && m.BaseLayers >= 1 && len(m.Layers) >= max(1, m.BaseLayers-1)
+	for _, layer := range m.Layers {
+		valid = valid && filepath.IsLocal(layer)
+	}
+	if !valid {
+		return nil, fmt.Errorf("its manifest is damaged: %s lacks its version or its layers", manifestName)
+	}
+	return m, nil
+}

@@ -1,0 +1,160 @@
+//go:build linux
+
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Saves share layers, each of which has a folder in SavedLayers. Linking their files would show in containers' link
+// counts, so a save links just the layer's token. A layer goes when its token has no other name and no engine has
+// it locked.
+const (
+	layerFiles = "files"
+	layerToken = "token"
+)
+
+// OpenSave returns a save's folder, which stays until it is closed.
+func (s State) OpenSave(id string) (*os.File, error) { return s.lockSave(id, unix.LOCK_SH) }
+
+func (s State) lockSave(id string, how int) (*os.File, error) {
+	if id == "" || strings.ContainsAny(id, "/.") {
+		return nil, fmt.Errorf("%q is no id of a saved snapshot: %w", id, fs.ErrNotExist)
+	}
+	return lockPresent(s.Path(Saves, id), how)
+}
+
+// lockPresent fails for a folder that was removed while the lock was awaited.
+func lockPresent(dir string, how int) (*os.File, error) {
+	f, err := lock(dir, how)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(dir); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// PublishSave gives a finished folder its id. After a power cut a save is either whole or absent.
+func (s State) PublishSave(draft string) (id string, err error) {
+	if err := os.MkdirAll(s.Path(Saves), 0o700); err != nil {
+		return "", err
+	}
+	saves, err := os.Open(s.Path(Saves))
+	if err != nil {
+		return "", err
+	}
+	defer saves.Close()
+	if err := unix.Syncfs(int(saves.Fd())); err != nil {
+		return "", fmt.Errorf("write to %s: %w", s.Dir, err)
+	}
+	id = NewID()
+	if err := os.Rename(draft, s.Path(Saves, id)); err != nil {
+		return "", err
+	}
+	return id, saves.Sync()
+}
+
+// RemoveSave deletes a save. PruneLayers then frees the layers that it alone had.
+func (s State) RemoveSave(id string) error {
+	dir, err := s.lockSave(id, unix.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return s.remove(dir.Name())
+}
+
+// remove first moves a folder to where a sweep looks, so that one half removed is never taken for whole.
+func (s State) remove(dir string) error {
+	doomed := &Run{Dir: s.Path(Runs, NewID())}
+	if err := os.Rename(dir, doomed.Dir); err != nil {
+		return err
+	}
+	return doomed.Close()
+}
+
+// NewLayer creates a saved layer for the save being written in draft. It returns a path for the layer's files.
+func (s State) NewLayer(draft string) (string, error) {
+	if err := os.MkdirAll(s.Path(SavedLayers), 0o700); err != nil {
+		return "", err
+	}
+	// The layer appears with its token already claimed.
+	id := NewID()
+	dir, token := filepath.Join(draft, id), filepath.Join(draft, id, layerToken)
+	if err := errors.Join(os.Mkdir(dir, 0o700), os.WriteFile(token, nil, 0o600), os.Link(token, claim(draft, id))); err != nil {
+		return "", err
+	}
+	return s.Path(SavedLayers, id, layerFiles), os.Rename(dir, s.Path(SavedLayers, id))
+}
+
+func claim(save, layerID string) string { return filepath.Join(save, "layer-"+layerID) }
+
+// ClaimLayer makes the save being written in draft keep a layer of the state folder. Images and set-ups need no claim.
+func (s State) ClaimLayer(draft, files string) error {
+	release, err := s.HoldLayer(files)
+	if err != nil {
+		return err
+	}
+	if dir := filepath.Dir(files); s.isSavedLayer(files) {
+		err = os.Link(filepath.Join(dir, layerToken), claim(draft, filepath.Base(dir)))
+	}
+	return errors.Join(err, release())
+}
+
+func (s State) isSavedLayer(files string) bool {
+	return filepath.Dir(filepath.Dir(files)) == s.Path(SavedLayers)
+}
+
+// HoldLayer keeps a layer of the state folder until release is called, even if its saves are removed.
+func (s State) HoldLayer(files string) (release func() error, err error) {
+	if !s.isSavedLayer(files) {
+		_, err := os.Stat(files)
+		return func() error { return nil }, err
+	}
+	held, err := lockPresent(filepath.Dir(files), unix.LOCK_SH)
+	if err != nil {
+		return nil, err
+	}
+	return func() error { return errors.Join(held.Close(), s.pruneLayer(held.Name())) }, nil
+}
+
+// PruneLayers removes the saved layers that nothing needs.
+func (s State) PruneLayers() error {
+	entries, _ := os.ReadDir(s.Path(SavedLayers)) // there may be none
+	var errs []error
+	for _, entry := range entries {
+		errs = append(errs, s.pruneLayer(s.Path(SavedLayers, entry.Name())))
+	}
+	return errors.Join(errs...)
+}
+
+func (s State) pruneLayer(dir string) error {
+	unclaimed := func() bool {
+		var token unix.Stat_t
+		return unix.Stat(filepath.Join(dir, layerToken), &token) == nil && token.Nlink == 1
+	}
+	if !unclaimed() {
+		return nil
+	}
+	held, err := lockPresent(dir, unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, ErrBusy) || errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer held.Close()
+	if !unclaimed() {
+		return nil
+	}
+	return s.remove(dir)
+}

@@ -1,0 +1,163 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/lfbatch/lfbatch/sandbox/internal/store"
+)
+
+// save keeps a snapshot until the test ends.
+func save(t *testing.T, s *Snapshot) string {
+	t.Helper()
+	id, err := s.engine.Save(deadline(t), s)
+	check(t, err)
+	t.Cleanup(func() {
+		if err := s.engine.state.RemoveSave(id); !errors.Is(err, os.ErrNotExist) {
+			check(t, errors.Join(err, s.engine.state.PruneLayers()))
+		}
+	})
+	return id
+}
+
+func forkSaved(t *testing.T, e *Engine, id string) *box {
+	t.Helper()
+	s, err := e.Load(deadline(t), id)
+	check(t, err)
+	defer s.Close()
+	return fork(t, s)
+}
+
+func TestSaveOutlivesItsEngine(t *testing.T) {
+	eachWay(t, func(t *testing.T, base Base, live bool) {
+		base.Env, base.Workdir = []string{"KEPT=yes"}, "/data"
+		b := start(t, newEngine(t), base)
+		b.sh("mkdir old; echo one > old/a; ln old/a b; echo shared > /dev/shm/s")
+		b.ask("heap = bytearray(os.urandom(8 << 20))")
+		// SQLite will not write to a database whose inode number has changed.
+		b.ask("db = sqlite3.connect('db', isolation_level=None); db.execute('create table t(x)')")
+		b, _ = b.advance(live)
+		for _, rows := range []string{"1", "2"} {
+			b.sh("if [ -d old ]; then mv old new; fi; rm -f /etc/hostname")
+			b.ask("heap[5000] ^= 1")
+			want := b.ask("digest(heap)")
+			s, _ := b.snapshot(live)
+			id := save(t, s)
+			check(t, errors.Join(s.Close(), b.engine.Close()))
+
+			b = forkSaved(t, newEngine(t), id)
+			check(t, b.engine.Discard(id))
+			equal(t, "the heap", b.ask("digest(heap)"), want)
+			equal(t, "the files", b.sh("echo "+rows+" > b; test ! -e old -a ! -e /etc/hostname; echo $KEPT $(cat new/a /dev/shm/s)"), "yes "+rows+" shared")
+			b.ask("db.execute('insert into t values (1)')")
+			equal(t, "the rows", b.ask("db.execute('select count(*) from t').fetchone()[0]"), rows)
+		}
+	})
+}
+
+func TestSavesOfOneLineageShareAndLoadTogether(t *testing.T) {
+	t.Parallel()
+	e := newEngine(t)
+	b := start(t, e, python)
+	b.ask("heap = bytearray(os.urandom(16 << 20))")
+	var ids, digests []string
+	for range 2 {
+		// Half of the heap changes, so that the pool frees the first save's pages.
+		b.ask("heap[:8 << 20] = os.urandom(8 << 20)")
+		digests = append(digests, b.ask("digest(heap)"))
+		s, _ := b.snapshot(false)
+		ids, b = append(ids, save(t, s), save(t, s)), fork(t, s)
+		check(t, s.Close())
+	}
+	settle(t, e)
+	for _, engine := range []*Engine{e, newEngine(t)} {
+		var forks []*box
+		for _, id := range ids {
+			forks = append(forks, forkSaved(t, engine, id))
+		}
+		for i, f := range forks {
+			equal(t, "a loaded heap", f.ask("digest(heap)"), digests[i/2])
+			check(t, f.Close())
+			settle(t, engine)
+		}
+	}
+	equal(t, "the live heap", b.ask("digest(heap)"), digests[1])
+
+	first, second := e.state.Path(store.Saves, ids[0]), e.state.Path(store.Saves, ids[1])
+	shared, _ := filepath.Glob(first + "/mem/[A-Z0-9]*")
+	claims, _ := filepath.Glob(first + "/layer-*")
+	equal(t, "has memory files and layers", len(shared) > 0 && len(claims) > 0, true)
+	for _, path := range append(shared, claims...) {
+		one, oneErr := os.Stat(path)
+		other, otherErr := os.Stat(second + strings.TrimPrefix(path, first))
+		check(t, errors.Join(oneErr, otherErr))
+		equal(t, path+" is shared", os.SameFile(one, other), true)
+	}
+	for _, id := range ids {
+		check(t, e.Discard(id))
+	}
+	_, err := os.Stat(e.state.Path(store.SavedLayers, strings.TrimPrefix(filepath.Base(claims[0]), "layer-")))
+	equal(t, "the layer is gone", errors.Is(err, os.ErrNotExist), true)
+	_, err = e.Load(deadline(t), ids[0])
+	equal(t, "a discarded save is missing", errors.Is(err, ErrNotSaved), true)
+}
+
+func TestSavesThatNoLongerFitAreRefused(t *testing.T) {
+	t.Parallel()
+	e, data, image := newEngine(t), t.TempDir(), t.TempDir()
+	check(t, os.WriteFile(data+"/open", []byte("before"), 0o644))
+	base := python
+	base.Mounts = []Path{{data, "/lib/data"}}
+	b := start(t, e, base)
+	b.ask("f = open('/lib/data/open')")
+	s, _ := b.snapshot(false)
+	id := save(t, s)
+	refused := func(id, want string) {
+		t.Helper()
+		if _, err := e.Load(deadline(t), id); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want a refusal with %q", err, want)
+		}
+	}
+	path := e.state.Path(store.Saves, id, "manifest.json")
+	text, err := os.ReadFile(path)
+	check(t, err)
+	for _, edit := range [][3]string{
+		{`"version": 1`, `"version": 99`, "format version 99"},
+		{`"architecture": "`, `"architecture": "not`, "it was made on not"},
+		{`"page_size": `, `"page_size": 1`, "pages of 1"},
+		{`"cpu_features": [`, `"cpu_features": ["AVX9000",`, "a CPU with AVX9000"},
+		{`"modified_ns": 1`, `"modified_ns": 2`, "the host's /usr/"},
+		{`"layers": [`, `"layers": ["images/gone/root",`, "is gone"},
+		{`"layers": [`, `"layers": ["../outside",`, "damaged"},
+		{`{`, `[`, "damaged"},
+	} {
+		check(t, os.WriteFile(path, []byte(strings.ReplaceAll(string(text), edit[0], edit[1])), 0o600))
+		refused(id, edit[2])
+	}
+	check(t, errors.Join(os.WriteFile(path, text, 0o600), os.WriteFile(data+"/unopened", nil, 0o644)))
+	equal(t, "the mounted file", forkSaved(t, e, id).ask("f.read()"), "before")
+	check(t, os.WriteFile(data+"/open", []byte("after!"), 0o644))
+	refused(id, data+"/open")
+	check(t, os.RemoveAll(data))
+	refused(id, "what it mounts at /lib/data is gone")
+	refused("../runs", ErrNotSaved.Error())
+
+	s, _ = start(t, e, Base{Image: "dir:" + image}).snapshot(false)
+	id = save(t, s)
+	check(t, forkSaved(t, e, id).Close())
+	check(t, os.WriteFile(image+"/new", nil, 0o644))
+	refused(id, "has changed")
+}
+
+// A field that is added to Template or image must go into save.go and load.go too.
+func TestEveryFieldIsSaved(t *testing.T) {
+	equal(t, "fields of an image", reflect.TypeFor[image]().NumField(), 9)
+	const notRecorded = 2 // files and initFile
+	equal(t, "fields in the manifest", reflect.TypeFor[store.Template]().NumField(), reflect.TypeFor[Template]().NumField()-notRecorded)
+}
