@@ -38,9 +38,20 @@ func TestEachStrategySolvesTheShippedSearch(t *testing.T) {
 		t.Run(strategy, func(t *testing.T) {
 			r := forked(t).runJob(shipped(t, "agent-search", nil, "strategy="+strategy)).ends(journal.OK)
 			r.metrics(r.best.Node+"/confirm-0", "failed=0", "passed=11")
-			t.Logf("%d nodes", len(r.started))
 		})
 	}
+}
+
+func TestOneSlotRepeatsTheShippedSearch(t *testing.T) {
+	var actions [2][]string
+	for i := range actions {
+		r := forked(t)
+		r.Parallel.N = 1
+		for _, path := range r.runJob(shipped(t, "agent-search", nil, "strategy=mcts")).ends(journal.OK).started {
+			actions[i] = append(actions[i], fmt.Sprint(path, r.node(path).Seed, r.node(path).Params))
+		}
+	}
+	same(t, "the second run", actions[1], actions[0])
 }
 
 func TestTheShippedHalvingTrainsOnFromWhereEachRungStopped(t *testing.T) {

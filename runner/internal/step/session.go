@@ -7,6 +7,7 @@ package step
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"regexp"
 	"strconv"
@@ -138,7 +139,10 @@ func (s *Session) Run(ctx context.Context, allowed time.Duration) error {
 	}
 	s.container.Flush()
 	if main := s.container.Main(); main != nil && isDone(main.Done()) {
-		_, _ = s.mainExit(ctx, main) // its end is no failure; this only reads its last line
+		// Its end is no failure, unless the kernel killed it for lack of memory.
+		if _, mainErr := s.mainExit(ctx, main); err == nil && StatusOf(mainErr) == journal.OOM {
+			err = fmt.Errorf("the main process: %w", mainErr)
+		}
 	}
 	if err == nil && isDone(s.container.Done()) {
 		return s.death()
