@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -38,7 +39,7 @@ func (s *Session) runHost(ctx context.Context, t *task, row *journal.Step) error
 	command.Stdin, command.Stdout, command.Stderr = bytes.NewReader(t.Stdin), out, errOut
 	command.WaitDelay = hostLinger
 	if err := command.Start(); err != nil {
-		return cmp.Or(ended(ctx), Failf(journal.Failed, "start it in %s: %v", command.Dir, err))
+		return cmp.Or(ended(ctx), Failf(journal.Failed, "cannot start in %s: %v", command.Dir, cmp.Or(errors.Unwrap(err), err)))
 	}
 	done := make(chan struct{})
 	var waitErr error
