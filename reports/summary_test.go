@@ -46,8 +46,8 @@ func TestSummaryNamesTheWinnerAndTheFailures(t *testing.T) {
 	want := `demo: ok, 15 nodes (14 ok, 1 failed) in 12 s
 
 Winner: root/try-1
-  depth  node   action          score
-  1      try-1  plan=add-index  query_ms=12.25
+  depth  node   action          score           best rival
+  1      try-1  plan=add-index  query_ms=12.25  210.5 (plan=rewrite-query)
 
 Ruled out: root/try-2  plan=drop-column
   failed: judge: exit code 1

@@ -34,7 +34,9 @@ func TestScripts(t *testing.T) {
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("PATH", bin+string(os.PathListSeparator)+env.Getenv("PATH"))
-			return nil
+			tools, err := filepath.Abs("../../.tools")
+			env.Setenv("TOOLS", tools)
+			return err
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "columns": columns, "watched": watched},
 	}

@@ -196,9 +196,13 @@ func (d *data) chainTimes(run *results.Run) {
 	}
 	began := make([]float64, len(run.Nodes))
 	for _, node := range run.Nodes {
-		if steps := node.End.Steps; steps != nil {
-			lasted[node.Row] = max(lasted[node.Row], float64(*steps)/float64(time.Millisecond))
+		var worked time.Duration
+		for _, part := range []*time.Duration{node.End.Restore, node.End.Steps} {
+			if part != nil {
+				worked += *part
+			}
 		}
+		lasted[node.Row] = max(lasted[node.Row], float64(worked)/float64(time.Millisecond))
 		if node.Parent != nil {
 			began[node.Row] = began[node.Parent.Row] + lasted[node.Parent.Row]
 		}

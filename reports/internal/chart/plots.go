@@ -98,7 +98,9 @@ func perNode(run *results.Run, name, title, column string, value func(*results.N
 	d := &data{x: "node, in plan order", y: column, by: "group: median"}
 	var series labels
 	var values [][]float64
-	for _, node := range run.Nodes {
+	// Roots come last, so that a group has the same colour in a plot that lacks them.
+	forks := slices.DeleteFunc(slices.Clone(run.Nodes), func(n *results.Node) bool { return n.Parent == nil })
+	for _, node := range append(forks, run.Roots...) {
 		y := value(node)
 		if y == nil {
 			continue

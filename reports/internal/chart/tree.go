@@ -1,6 +1,7 @@
 package chart
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -86,7 +87,7 @@ func (l *layout) axes(p *plot.Plot) {
 	if l.outline && l.across > 0 {
 		p.X.Max = max(p.X.Max, 1.7*deepest+0.3)
 	} else if l.outline {
-		p.X.Max = max(12, 2.2*deepest)
+		p.X.Max = max(8, 2.2*deepest)
 	}
 	p.X.Min = -0.015 * p.X.Max
 	p.X.Label.Text, p.X.Tick.Marker = "depth", linearTicks(0, deepest+0.01, 1, true)
@@ -162,7 +163,7 @@ func (l *layout) label(c draw.Canvas, at func(*results.Node) vg.Point) {
 		default:
 			continue
 		}
-		words := display.Join("  ", caption(node, node.OwnParams()), node.Score())
+		words := display.Join("  ", caption(node, node.OwnParams()), cmp.Or(node.Score(), display.Metrics(node.End.Metrics)))
 		size := 140
 		for size > 4 && where.X+style.Width(display.Clip(words, size)) > c.Max.X {
 			size = size * 9 / 10

@@ -80,7 +80,12 @@ func Value(v journal.Value) string {
 }
 
 // Percent returns a fraction as "+12.3%".
-func Percent(fraction float64) string { return fmt.Sprintf("%+.1f%%", 100*fraction) }
+func Percent(fraction float64) string {
+	if math.Abs(fraction) < 0.0005 {
+		return "0.0%"
+	}
+	return fmt.Sprintf("%+.1f%%", 100*fraction)
+}
 
 // Duration rounds to what a reader cares about.
 func Duration(d time.Duration) string {

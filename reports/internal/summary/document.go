@@ -1,13 +1,16 @@
 package summary
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/lfbatch/lfbatch/reports/internal/display"
+	"github.com/lfbatch/lfbatch/reports/internal/results"
 	"github.com/lfbatch/lfbatch/runner/journal"
 )
 
@@ -84,6 +87,9 @@ func (s *Summary) Sections() []display.Section {
 		}
 		sections = append(sections, display.Section{Heading: "Warnings", Lines: lines})
 	}
+	for i := range sections {
+		dropEmptyColumns(&sections[i])
+	}
 	return sections
 }
 
@@ -100,7 +106,7 @@ func (s *Summary) winnerSections() []display.Section {
 	for _, winner := range s.Winners {
 		section := display.Section{
 			Heading: "Winner: " + display.Join("  ", display.Clip(winner.Node, pathWidth), display.Params(winner.node.Root.Params)),
-			Header:  []string{"depth", "node", "action", "score"},
+			Header:  []string{"depth", "node", "action", "score", "best rival"},
 		}
 		if winner.Reason != "" {
 			section.Lines = []string{"The search stopped: " + winner.Reason}
@@ -119,11 +125,32 @@ func (a Action) row() []string {
 	if what == "" {
 		what = strings.Join(a.Commands, "; ")
 	}
-	score := a.node.Score()
-	if score == "" {
-		score = display.Metrics(a.node.End.Metrics)
+	score := cmp.Or(a.node.Score(), display.Metrics(a.node.End.Metrics))
+	return clipped(strconv.Itoa(a.node.Depth), a.node.Name(), what, score, rival(a.node))
+}
+
+// rival gives the score and the parameters of the best of a node's siblings that succeeded.
+func rival(node *results.Node) string {
+	if node.Selection == nil {
+		return ""
 	}
-	return clipped(strconv.Itoa(a.node.Depth), a.node.Name(), what, score)
+	var best *results.Node
+	var bestScore float64
+	for _, sibling := range node.Parent.Children {
+		score, scored := sibling.End.Metrics[node.Selection.Metric].Float()
+		if node.Selection.Better == "lower" {
+			score = -score
+		}
+		eligible := sibling != node && sibling.Group == node.Group && sibling.End.Status == journal.OK && scored && !math.IsNaN(score)
+		if eligible && (best == nil || score > bestScore) {
+			best, bestScore = sibling, score
+		}
+	}
+	if best == nil {
+		return ""
+	}
+	who := cmp.Or(display.Clip(display.Params(best.OwnParams()), 30), best.Name())
+	return display.Value(best.End.Metrics[node.Selection.Metric]) + " (" + who + ")"
 }
 
 func (s *Summary) failureSections() []display.Section {
@@ -167,6 +194,18 @@ func (s *Summary) checkSections() []display.Section {
 		Header:  []string{"result", "check", "parameters", "value"},
 		Rows:    append(abridge(failed, shownRows), abridge(passed, shownRows)...),
 	}}
+}
+
+func dropEmptyColumns(section *display.Section) {
+	for column := len(section.Header) - 1; column >= 0; column-- {
+		if slices.ContainsFunc(section.Rows, func(row []string) bool { return row[column] != "" }) {
+			continue
+		}
+		section.Header = slices.Delete(section.Header, column, column+1)
+		for i, row := range section.Rows {
+			section.Rows[i] = slices.Delete(row, column, column+1)
+		}
+	}
 }
 
 func clipped(cells ...string) []string {
