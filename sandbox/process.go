@@ -33,7 +33,7 @@ func (c *Container) spawn(ctx context.Context, command Command, main bool) (*Pro
 	}
 	request := initd.Command{
 		Argv: command.Argv, Env: mergeEnv(c.template.env, command.Env), Stdin: command.Stdin,
-		Workdir: resolve(c.template.workdir, command.Workdir),
+		Workdir: resolve(c.template.workdir, command.Workdir), Streamed: command.StreamInput, Terminal: command.Terminal.winsize(),
 	}
 	hasNUL := func(s string) bool { return strings.ContainsRune(s, 0) }
 	if slices.ContainsFunc(request.Argv, hasNUL) || slices.ContainsFunc(request.Env, hasNUL) || hasNUL(request.Workdir) {
@@ -164,8 +164,4 @@ func (p *Process) Wait(ctx context.Context) (exit int, err error) {
 }
 
 // Kill sends SIGKILL to the process and its group.
-func (p *Process) Kill() error {
-	ctx, cancel := p.container.alive(context.Background())
-	defer cancel()
-	return p.container.blame(p.container.init.Kill(ctx, p.started))
-}
+func (p *Process) Kill() error { return p.Signal(unix.SIGKILL) }

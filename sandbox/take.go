@@ -41,8 +41,10 @@ func (c *Container) Snapshot(ctx context.Context) (*Snapshot, error) {
 }
 
 // Stop takes the container's last snapshot, which is ready when it returns. It closes the container, even on error.
+// A frozen container is thawed first, and so runs for a moment.
 func (c *Container) Stop(ctx context.Context) (*Snapshot, error) {
 	defer c.Close()
+	_ = c.Thaw() // if that fails, beginDump says that the container is frozen
 	d, shared, err := c.beginDump(ctx)
 	if err != nil {
 		return nil, err
@@ -67,7 +69,7 @@ func (c *Container) beginDump(ctx context.Context) (_ *dump, _ *store.Shared[*im
 		}
 	}()
 	began := time.Now()
-	if err := errors.Join(ctx.Err(), c.Err()); err != nil {
+	if err := errors.Join(ctx.Err(), c.Err(), c.init.Frozen()); err != nil {
 		return nil, nil, err
 	}
 	if err := c.checkRoom(); err != nil {

@@ -78,8 +78,15 @@ type Command struct {
 	Workdir, User string
 	// Stdin is all that the process can read from its standard input.
 	Stdin []byte
+	// StreamInput has it read what Process.Send writes instead, until Process.CloseInput.
+	StreamInput bool
+	// Terminal, if set, gives it a terminal of this size. Process.Send types on that, and all output goes to Stdout.
+	Terminal *TerminalSize
 	Streams
 }
+
+// TerminalSize is in characters.
+type TerminalSize struct{ Rows, Columns uint16 }
 
 // Usage is what a container holds now. A nil field could not be measured on this machine.
 type Usage struct {

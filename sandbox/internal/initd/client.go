@@ -6,54 +6,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/lfbatch/lfbatch/sandbox/internal/script"
 	"github.com/lfbatch/lfbatch/sandbox/internal/stdio"
 )
-
-// MainID is the ID of the main process. Other commands count up from it, through all generations.
-const MainID = 0
-
-const (
-	stdinName = "stdin"
-	// Streams are open to every user, since programs reopen /dev/stdout after they drop root.
-	streamMode  = 0o666
-	controlMode = 0o600
-)
-
-func streamName(id, stream int) string { return strconv.Itoa(id) + [2]string{".out", ".err"}[stream] }
-
-// IsOutput says whether a path in a container is a FIFO that the engine reads. Its unread bytes belong to the
-// container that wrote them, and to no fork.
-func IsOutput(path string) bool {
-	name, inside := strings.CutPrefix(path, Dir+"/")
-	return inside && name != stdinName && name != doorbellName
-}
-
-// Sinks receive a command's standard output and standard error.
-type Sinks [2]io.Writer
-
-// Process is a command that the init started.
-type Process struct {
-	Status
-	outputs []*stdio.Output
-	done    chan struct{}
-}
-
-// Status is what a snapshot keeps of a Process: one that runs, or whose streams a daemon still holds.
-type Status struct {
-	ID, Pid int
-	Ended   bool
-	Exit    int
-}
 
 // State is what a snapshot keeps of a Client.
 type State struct {
@@ -61,10 +25,9 @@ type State struct {
 	// LastPid is the pid that the container gave out last. A fork goes on from there, so that it reuses none.
 	LastPid   int
 	Processes []Status
+	// Relay is the program behind terminals, once one has been opened.
+	Relay []byte
 }
-
-// Done is closed when the process has ended and its output has been written. Exit is valid from then on.
-func (p *Process) Done() <-chan struct{} { return p.done }
 
 // Client talks to one container's init through the container's control folder.
 type Client struct {
@@ -75,6 +38,7 @@ type Client struct {
 	events     *stdio.Output
 	closed     chan struct{}
 	turn       chan struct{} // one request at a time, and none during a snapshot
+	frozen     atomic.Bool
 
 	mu        sync.Mutex
 	lastID    int
@@ -82,6 +46,7 @@ type Client struct {
 	processes map[int]*Process
 	pending   *request
 	partial   []byte
+	relay     []byte
 }
 
 type request struct {
@@ -93,6 +58,9 @@ type request struct {
 
 // ErrClosed is returned once the container has ended.
 var ErrClosed = errors.New("the container has ended")
+
+// ErrFrozen is returned for a request that the init cannot answer now.
+var ErrFrozen = errors.New("the container is frozen: thaw it first")
 
 // NewClient creates the FIFOs for a container whose init has the given state: the zero State for a new one. sinks
 // returns where a process's output goes. What daemons print after their command has ended goes to background.
@@ -112,6 +80,9 @@ func NewClient(dir string, state State, sinks func(id int) Sinks, background Sin
 	if c.stdin, err = stdio.NewInput(filepath.Join(dir, stdinName), streamMode); err != nil {
 		return nil, err
 	}
+	if err := c.installRelay(state.Relay); err != nil {
+		return nil, err
+	}
 	for _, status := range state.Processes {
 		to := sinks(status.ID)
 		if status.Ended && status.ID != MainID {
@@ -126,43 +97,6 @@ func NewClient(dir string, state State, sinks func(id int) Sinks, background Sin
 		return nil, err
 	}
 	return c, nil
-}
-
-func (c *Client) newProcess(status Status, sinks Sinks) (*Process, error) {
-	p := &Process{Status: status, done: make(chan struct{})}
-	if status.Ended {
-		close(p.done)
-	}
-	for stream, sink := range sinks {
-		output, err := stdio.NewOutput(filepath.Join(c.dir, streamName(status.ID, stream)), streamMode, sink)
-		if err != nil {
-			p.closeOutputs()
-			return nil, err
-		}
-		p.outputs = append(p.outputs, output)
-	}
-	return p, nil
-}
-
-func (p *Process) attached() {
-	for _, output := range p.outputs {
-		output.Attached()
-	}
-}
-
-// flush says whether nobody can write to the process's streams any more.
-func (p *Process) flush() (ended bool) {
-	ended = true
-	for _, output := range p.outputs {
-		ended = output.Flush() && ended
-	}
-	return ended
-}
-
-func (p *Process) closeOutputs() {
-	for _, output := range p.outputs {
-		output.Close()
-	}
 }
 
 // Restored says that the container's processes have their streams open again.
@@ -192,6 +126,11 @@ func (c *Client) Running() map[int]*Process {
 
 // Spawn starts a command. One that cannot be run ends with script.FailureExit and says why on its standard error.
 func (c *Client) Spawn(ctx context.Context, command Command, main bool, sinks Sinks) (*Process, error) {
+	if command.Terminal != nil {
+		if err := c.installRelay(relayExecutable()); err != nil {
+			return nil, err
+		}
+	}
 	if err := c.takeTurn(ctx); err != nil {
 		return nil, err
 	}
@@ -202,7 +141,7 @@ func (c *Client) Spawn(ctx context.Context, command Command, main bool, sinks Si
 		id = c.lastID
 		c.mu.Unlock()
 	}
-	p, err := c.newProcess(Status{ID: id}, sinks)
+	p, err := c.newProcess(Status{ID: id, Streamed: command.streamed()}, sinks)
 	if err != nil {
 		<-c.turn
 		return nil, err
@@ -234,30 +173,77 @@ func (c *Client) Spawn(ctx context.Context, command Command, main bool, sinks Si
 func (c *Client) killOnceStarted(r *request) error {
 	select {
 	case <-r.answered:
-		return c.Kill(context.Background(), r.process)
+		return c.Signal(context.Background(), r.process, unix.SIGKILL)
 	case <-c.closed:
 		return ErrClosed
 	}
 }
 
-// Kill sends SIGKILL to the process's group, unless the process has ended.
-func (c *Client) Kill(ctx context.Context, p *Process) error {
+// Signal sends a signal to the process's group, unless the process has ended.
+func (c *Client) Signal(ctx context.Context, p *Process, signal unix.Signal) error {
+	return c.actOn(ctx, p, func(s Status) *script.Program { return signalRequest(s.Pid, signal) })
+}
+
+// Resize changes the size of the process's terminal, unless the process has ended.
+func (c *Client) Resize(ctx context.Context, p *Process, size unix.Winsize) error {
+	return c.actOn(ctx, p, func(s Status) *script.Program { return resizeRequest(s.Relay, size) })
+}
+
+// actOn runs a request that is about a process, and waits for it.
+func (c *Client) actOn(ctx context.Context, p *Process, program func(Status) *script.Program) error {
 	if err := c.takeTurn(ctx); err != nil {
 		return err
 	}
-	select {
-	case <-p.done:
+	c.mu.Lock()
+	status := p.Status
+	c.mu.Unlock()
+	if status.Exited {
 		<-c.turn
 		return nil
-	default:
-		return c.send(&request{program: killRequest(p.Pid)})
 	}
+	r := &request{program: program(status)}
+	if err := c.send(r); err != nil {
+		return err
+	}
+	select {
+	case <-r.answered:
+		return r.failure
+	case <-c.closed:
+		return ErrClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Freeze waits for the request under way, and refuses all later ones until Thaw.
+func (c *Client) Freeze(ctx context.Context) error {
+	if err := c.takeTurn(ctx); err != nil {
+		return err
+	}
+	c.frozen.Store(true)
+	<-c.turn
+	return nil
+}
+
+// Thaw undoes Freeze.
+func (c *Client) Thaw() { c.frozen.Store(false) }
+
+// Frozen returns ErrFrozen between Freeze and Thaw, and else nil.
+func (c *Client) Frozen() error {
+	if c.frozen.Load() {
+		return ErrFrozen
+	}
+	return nil
 }
 
 func (c *Client) takeTurn(ctx context.Context) error {
 	select {
 	case c.turn <- struct{}{}:
-		return nil
+		err := c.Frozen()
+		if err != nil {
+			<-c.turn
+		}
+		return err
 	case <-c.closed:
 		return ErrClosed
 	case <-ctx.Done():
@@ -300,9 +286,16 @@ func (c *Client) Hold(ctx context.Context) (release func(), err error) {
 	if err := c.takeTurn(ctx); err != nil {
 		return nil, err
 	}
-	releaseInput := c.stdin.Hold()
+	releases := []func(){c.stdin.Hold()}
+	for _, p := range c.Running() {
+		if p.Streamed {
+			releases = append(releases, p.input.Hold())
+		}
+	}
 	return func() {
-		releaseInput()
+		for _, release := range releases {
+			release()
+		}
 		<-c.turn
 	}, nil
 }
@@ -322,7 +315,7 @@ func (c *Client) State() State {
 	c.Flush()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	state := State{LastID: c.lastID, LastPid: c.lastPid}
+	state := State{LastID: c.lastID, LastPid: c.lastPid, Relay: c.relay}
 	for _, p := range c.processes {
 		state.Processes = append(state.Processes, p.Status)
 	}
@@ -338,7 +331,7 @@ func (c *Client) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, p := range c.processes {
-		p.closeOutputs()
+		p.closeStreams()
 	}
 	for _, input := range []*stdio.Input{c.doorbell, c.stdin} {
 		if input != nil {

@@ -29,13 +29,18 @@ func (c *Client) handle(record script.Record) {
 	switch {
 	case record.Tag == tagExited:
 		for _, p := range c.processes {
-			if !p.Ended && p.Pid > 0 && int64(p.Pid) == record.Result {
-				c.end(p, syscall.WaitStatus(record.Detail))
+			if !p.Exited && p.Pid > 0 && int64(p.Pid) == record.Result {
+				c.exited(p, syscall.WaitStatus(record.Detail))
+			} else if p.Relay > 0 && int64(p.Relay) == record.Result {
+				p.Relay = 0
+				c.endIfDone(p)
 			}
 		}
 	case c.pending == nil:
 	case record.Failed():
 		c.pending.failure = c.pending.program.Explain(record)
+	case record.Tag == tagRelay && c.pending.process != nil:
+		c.pending.process.Relay = int(record.Result)
 	case record.Tag == tagSpawned:
 		if record.Result <= 0 {
 			c.pending.failure = noProcess(record.Result)
@@ -56,18 +61,28 @@ func (c *Client) answer(pid int) {
 		p.Pid = pid
 		p.attached()
 		if pid <= 0 {
-			c.end(p, 0)
+			c.exited(p, 0)
 		}
 	}
 	close(r.answered)
 	<-c.turn
 }
 
-func (c *Client) end(p *Process, status syscall.WaitStatus) {
-	p.Ended, p.Exit = true, status.ExitStatus()
+func (c *Client) exited(p *Process, status syscall.WaitStatus) {
+	p.Exited, p.Exit = true, status.ExitStatus()
 	if status.Signaled() {
 		p.Exit = 128 + int(status.Signal())
 	}
+	c.endIfDone(p)
+}
+
+// endIfDone follows the exit of a process or of its relay. The last output comes from the relay.
+func (c *Client) endIfDone(p *Process) {
+	c.endInput(p)
+	if !p.Exited || p.Relay > 0 {
+		return
+	}
+	p.Ended = true
 	c.settle(p)
 	if p.ID != MainID {
 		for stream, output := range p.outputs {
@@ -79,8 +94,8 @@ func (c *Client) end(p *Process, status syscall.WaitStatus) {
 
 // settle writes out a process's output, and forgets the process once nothing more can come of it.
 func (c *Client) settle(p *Process) {
-	if p.flush() && p.Ended && p.ID != MainID {
-		p.closeOutputs()
+	if p.flush() && p.Ended && p.ID != MainID && !p.inputHeld() {
+		p.closeStreams()
 		delete(c.processes, p.ID)
 	}
 }

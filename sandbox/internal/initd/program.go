@@ -36,6 +36,7 @@ const (
 
 	tagSpawned = 1 // the result is that of fork, and the child has called exec or ended
 	tagExited  = 2 // the result is a pid, the detail its wait status
+	tagRelay   = 3 // the result is the pid of a terminal's relay
 )
 
 const (
@@ -84,7 +85,12 @@ type Command struct {
 	Workdir   string
 	// Stdin is all of the standard input. It is ignored for the main process, which reads a FIFO.
 	Stdin []byte
+	// Streamed puts a FIFO in the place of Stdin. A Terminal, of the given size, stands for all three streams.
+	Streamed bool
+	Terminal *unix.Winsize
 }
+
+func (c Command) streamed() bool { return c.Streamed || c.Terminal != nil }
 
 func (c Command) request(id int) *script.Program {
 	p := script.NewAt(requestBase, eventsFD)
@@ -98,20 +104,25 @@ func (c Command) request(id int) *script.Program {
 	attach(2, streamName(id, 1), unix.O_WRONLY)
 	if id == MainID {
 		attach(0, stdinName, unix.O_RDONLY)
+	} else if c.streamed() {
+		attach(0, inputName(id), unix.O_RDONLY)
 	} else if len(c.Stdin) > 0 {
 		// A file in memory needs nobody to feed it, so a snapshot at any moment holds the rest of the input.
 		file := p.Must("create the standard input", unix.SYS_MEMFD_CREATE, "stdin", unix.MFD_CLOEXEC)
 		p.Must("fill the standard input", unix.SYS_PWRITE64, file, c.Stdin, len(c.Stdin), 0)
 		p.Must("attach a standard stream", unix.SYS_DUP3, file, 0, 0)
 	}
+	if c.Terminal != nil {
+		openTerminal(p, *c.Terminal)
+	}
 	p.Must("enter the working folder "+c.Workdir, unix.SYS_CHDIR, c.Workdir)
 	p.Must("run "+c.Argv[0], unix.SYS_EXECVE, c.Path, c.Argv, c.Env)
 	return p
 }
 
-func killRequest(pid int) *script.Program {
+func signalRequest(pid int, signal unix.Signal) *script.Program {
 	p := script.NewAt(requestBase, eventsFD)
-	p.Try(unix.SYS_KILL, -pid, unix.SIGKILL)
+	p.Try(unix.SYS_KILL, -pid, signal)
 	p.Exit(0)
 	return p
 }
