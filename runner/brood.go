@@ -45,6 +45,8 @@ func (w *walk) newBrood(parent *branch, group *spec.Group) *brood {
 
 func (b *brood) demand() (*spec.Group, spec.Parallel) { return b.group, b.parallelOf(b.fan) }
 
+func (b *brood) depth() int { return b.parent.Depth }
+
 func (b *brood) pending() bool { return b.next < b.end }
 
 // queue makes the children up to end wait for a slot.

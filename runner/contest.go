@@ -55,6 +55,8 @@ func newContest(w *walk, broods []*brood) *contest {
 
 func (c *contest) demand() (*spec.Group, spec.Parallel) { return c.first.demand() }
 
+func (c *contest) depth() int { return c.first.depth() }
+
 // begin starts the search, and with it the clock.
 func (c *contest) begin() {
 	fan, rule := c.first.fan, c.first.selection

@@ -108,7 +108,7 @@ func (w *walk) follow(parent *branch) {
 	if b := w.newBrood(parent, next.group); b != nil {
 		s := newSweep(b)
 		s.only = &next.index
-		w.stack = append(w.stack, s)
+		w.push(s)
 	}
 }
 

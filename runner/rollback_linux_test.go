@@ -96,7 +96,7 @@ func TestRetriesStartFromTheStateBeforeTheStep(t *testing.T) {
 }
 
 func TestARetryStartsFromTheLatestCheckpoint(t *testing.T) {
-	r := oneNode(t, "",
+	r := oneNode(t, "checkpoint_keep: 1,",
 		block("retries: 1", `{checkpoint: one}`, change("a"), `{checkpoint: two}`, change("b"), failsOnce), showState,
 	).ends(journal.OK)
 	r.metrics("root/a-0", "a=a", "b=b", "file=ab", "memory=ab")

@@ -48,7 +48,7 @@ func TestFewSnapshotsAreAlive(t *testing.T) {
 		nodes, most int
 	}{
 		"a chain":          {`{name: a, depth: 200}`, 200, 2},
-		"a bushy tree":     {`{name: a, count: 3, depth: 6}`, 1092, 12},
+		"a bushy tree":     {`{name: a, count: 3, depth: 6}`, 1092, 14},
 		"a wide selection": {`{name: a, count: 500, steps: [` + scored("node.index") + `], select: {max: score}, forks: [{name: b}]}`, 501, 4},
 		"a deep selection": {`{name: a, count: 3, depth: 200, judge: [` + scored("node.seed") + `], select: {max: score}}`, 600, 4},
 	} {

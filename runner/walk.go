@@ -30,6 +30,8 @@ type walk struct {
 type source interface {
 	// demand says which group its nodes are of, and how many may run at once.
 	demand() (*spec.Group, spec.Parallel)
+	// depth is that of its first parent.
+	depth() int
 	// advance starts what it can in one slot. After the walk has been cut short it starts nothing, and winds up.
 	advance() progress
 }
@@ -97,6 +99,16 @@ func (w *walk) loop() {
 	}
 }
 
+// push keeps the deepest source on top. A shallow node that ends late would otherwise bury half-finished subtrees,
+// with their snapshots.
+func (w *walk) push(s source) {
+	at := len(w.stack)
+	for at > 0 && w.stack[at-1].depth() > s.depth() {
+		at--
+	}
+	w.stack = slices.Insert(w.stack, at, s)
+}
+
 // dispatch fills the free slots. A source that has no room holds back those below it, which could starve it.
 func (w *walk) dispatch() {
 	for i := len(w.stack) - 1; i >= 0; {
@@ -109,6 +121,8 @@ func (w *walk) dispatch() {
 			i--
 			continue
 		case finished:
+			// It may have pushed others below itself.
+			i += slices.Index(w.stack[i:], source)
 			w.stack = slices.Delete(w.stack, i, i+1)
 		case moved:
 		}
@@ -122,7 +136,7 @@ func (w *walk) openPool() bool {
 		if broods := w.pools[group]; len(broods) > 0 {
 			delete(w.pools, group)
 			slices.SortFunc(broods, func(a, b *brood) int { return slices.Compare(a.parent.order(), b.parent.order()) })
-			w.stack = append(w.stack, newContest(w, broods))
+			w.push(newContest(w, broods))
 			return true
 		}
 	}
@@ -177,12 +191,12 @@ func (w *walk) open(parent *branch, group *spec.Group) {
 	switch {
 	case b == nil:
 	case b.fan.Select == nil:
-		w.stack = append(w.stack, newSweep(b))
+		w.push(newSweep(b))
 	case b.fan.Select.AmongGroup:
 		parent.hold()
 		w.pools[group] = append(w.pools[group], b)
 	default:
 		parent.hold()
-		w.stack = append(w.stack, newContest(w, []*brood{b}))
+		w.push(newContest(w, []*brood{b}))
 	}
 }
