@@ -38,7 +38,7 @@ func TestSaveOutlivesItsEngine(t *testing.T) {
 	eachWay(t, func(t *testing.T, base Base, live bool) {
 		base.Env, base.Workdir = []string{"KEPT=yes"}, "/data"
 		b := start(t, newEngine(t), base)
-		b.sh("mkdir old; echo one > old/a; ln old/a b; echo shared > /dev/shm/s")
+		b.sh("mkdir old; echo moved > old/m; echo one > a; ln a b; echo shared > /dev/shm/s")
 		b.ask("heap = bytearray(os.urandom(8 << 20))")
 		// SQLite will not write to a database whose inode number has changed.
 		b.ask("db = sqlite3.connect('db', isolation_level=None); db.execute('create table t(x)')")
@@ -54,7 +54,7 @@ func TestSaveOutlivesItsEngine(t *testing.T) {
 			b = forkSaved(t, newEngine(t), id)
 			check(t, b.engine.Discard(id))
 			equal(t, "the heap", b.ask("digest(heap)"), want)
-			equal(t, "the files", b.sh("echo "+rows+" > b; test ! -e old -a ! -e /etc/hostname; echo $KEPT $(cat new/a /dev/shm/s)"), "yes "+rows+" shared")
+			equal(t, "the files", b.sh("echo "+rows+" > b; test ! -e old -a ! -e /etc/hostname; echo $KEPT $(cat a new/m /dev/shm/s)"), "yes "+rows+" moved shared")
 			b.ask("db.execute('insert into t values (1)')")
 			equal(t, "the rows", b.ask("db.execute('select count(*) from t').fetchone()[0]"), rows)
 		}
