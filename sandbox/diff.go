@@ -116,7 +116,7 @@ func findScope(name string, views ...savedView) (scope, top string, err error) {
 	if name == "" {
 		return "/", "/", nil
 	}
-	name = resolve(views[0].template.workdir, name)
+	name = resolve(views[0].template.Workdir, name)
 	for _, view := range views {
 		place, err := furnisher{view.root}.resolve(name)
 		if info, statErr := os.Stat(place); err == nil && statErr == nil {

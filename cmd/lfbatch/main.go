@@ -36,6 +36,10 @@ type commands struct {
 	Compare compareCommand `cmd:"" help:"Find regressions between two runs."`
 	History historyCommand `cmd:"" help:"Chart a folder of runs, and find since which commit they got worse."`
 
+	// Opening a saved node.
+	Shell shellCommand `cmd:"" help:"Open a shell, or run a command, in a throw-away fork of a saved node."`
+	Diff  diffCommand  `cmd:"" help:"Show the files that a saved node changed."`
+
 	// Looking after the machine.
 	Doctor doctorCommand `cmd:"" help:"Prove that this machine can fork."`
 	GC     gcCommand     `cmd:"" name:"gc" help:"Free caches, saved snapshots and what dead runs left behind."`

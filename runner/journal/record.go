@@ -152,6 +152,11 @@ type Saved struct {
 	Node       string `json:"node"`
 	Checkpoint string `json:"checkpoint,omitempty"`
 	ID         string `json:"id"`
+	// Identity is what the node read in /.lfbatch/node.json.
+	Identity Text `json:"identity,omitempty"`
+	// ShellDir and ShellEnv are what its shell steps had changed. A variable that they unset is nil.
+	ShellDir string             `json:"shell_dir,omitempty"`
+	ShellEnv map[string]*string `json:"shell_env,omitempty"`
 }
 
 // Finish is a run's last record. A journal without one was cut off, or is still being written.
