@@ -20,6 +20,7 @@ forks:
     select: {min: failed, keep: 2}
     depth: 5
     search: {strategy: "${{ strategy }}", max_nodes: 200, goal: 0}
+    save: selected   # for `lfbatch diff RUN best --path /app --patch` and `lfbatch shell RUN best`
     forks:
       - name: confirm
         steps:

@@ -35,6 +35,9 @@ type outcome struct {
 	// snapshot is nil unless the node is ok and may have children.
 	snapshot engine.Snapshot
 	state    step.State
+	// saveIfChosen says that its contest decides whether it is saved, with these checkpoints.
+	saveIfChosen bool
+	checkpoints  []step.Kept
 	// peak is the most memory that it held.
 	peak int64
 }
@@ -55,6 +58,7 @@ func (b *branch) hold() *branch {
 // release gives up a hold, and frees the snapshot with the last.
 func (w *walk) release(b *branch) {
 	if b.holds--; b.holds == 0 && b.snapshot != nil {
+		w.freeCheckpoints(&b.outcome)
 		w.free(b.snapshot)
 		b.snapshot = nil
 	}

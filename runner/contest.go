@@ -219,7 +219,12 @@ func (c *contest) released(n *search.Node) {
 func (c *contest) chosen(nodes []*search.Node) {
 	c.fruitless = false
 	for _, n := range nodes {
-		c.first.markSelected(entrantOf(n).branch, true)
+		b := entrantOf(n).branch
+		c.first.markSelected(b, true)
+		// On the way to a search's final choice, the snapshots have been freed.
+		if b.saveIfChosen {
+			c.save(b.Node, &b.outcome)
+		}
 	}
 }
 

@@ -49,6 +49,10 @@ func (e *fakeEngine) Prepare(context.Context, sandbox.Base, io.Writer) (engine.O
 	return e, "digest", nil
 }
 
+func (e *fakeEngine) Load(context.Context, string) (engine.Snapshot, string, error) {
+	return nil, "", errors.ErrUnsupported
+}
+
 func (e *fakeEngine) Memory() (int64, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -147,6 +151,13 @@ func (s *fakeSnapshot) Launch(ctx context.Context, launch sandbox.Launch) (engin
 		return nil, errors.New("forked a closed snapshot")
 	}
 	return s.on.Launch(ctx, launch)
+}
+
+func (s *fakeSnapshot) Save(context.Context) (string, error) {
+	if s.closed {
+		return "", errors.New("saved a closed snapshot")
+	}
+	return "saved", nil
 }
 
 func (s *fakeSnapshot) Retain() engine.Snapshot {

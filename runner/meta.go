@@ -29,6 +29,9 @@ func describeRun(ctx context.Context, job *spec.Job, options Options, info sandb
 			Arch: runtime.GOARCH, CPU: processorModel(), CPUs: runtime.NumCPU(),
 		},
 	}
+	if options.From != nil {
+		meta.From = options.From.Name
+	}
 	for _, override := range options.Set {
 		name, value, _ := strings.Cut(override, "=")
 		meta.Set[name] = value

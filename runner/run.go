@@ -32,6 +32,8 @@ type Options struct {
 	FailFast bool
 	// Only names a node. Just the path to it runs.
 	Only string
+	// From, if set, is the root of every tree.
+	From *From
 	// Set holds the overrides that the job was loaded with, and Version is lfbatch's. Both are for the record.
 	Set     []string
 	Version string
@@ -47,9 +49,12 @@ type Run struct {
 	options Options
 	only    *route
 	engine  engine.Engine
+	loaded  loaded
 	dir     string
 	journal *journal.Writer
 	verdict verdict
+	// invoked ends only when the run is interrupted, and not with abort.
+	invoked context.Context
 	// abort ends the run early, for the reason given.
 	abort context.CancelCauseFunc
 }
@@ -69,6 +74,10 @@ func newRun(ctx context.Context, job *spec.Job, options Options, open func(conte
 	if err != nil {
 		return nil, err
 	}
+	loaded, err := options.From.load(ctx, machine)
+	if err != nil {
+		return nil, errors.Join(err, machine.Close())
+	}
 	meta := describeRun(ctx, job, options, machine.Info())
 	dir := cmp.Or(options.Out, filepath.Join("runs", folderName(job.Name), meta.ID))
 	writer, err := journal.Create(dir, meta, job.Source)
@@ -78,7 +87,7 @@ func newRun(ctx context.Context, job *spec.Job, options Options, open func(conte
 	if options.Log == nil {
 		options.Log = io.Discard
 	}
-	return &Run{job: job, options: options, only: only, engine: machine, dir: dir, journal: writer}, nil
+	return &Run{job: job, options: options, only: only, engine: machine, loaded: loaded, dir: dir, journal: writer}, nil
 }
 
 // Dir returns the run folder.
@@ -89,7 +98,7 @@ func (r *Run) Dir() string { return r.dir }
 func (r *Run) Execute(ctx context.Context) (journal.Status, error) {
 	running, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	r.abort = abort
+	r.invoked, r.abort = ctx, abort
 	for root := range r.job.Roots() {
 		if running.Err() != nil {
 			break

@@ -57,6 +57,7 @@ func (v *visit) run(ctx context.Context) outcome {
 	if v.err != nil {
 		v.end.Error = journal.Text(v.err.Error())
 	}
+	v.settleSave()
 	if v.result.snapshot != nil && (v.err != nil || !v.fertile) {
 		v.free(v.result.snapshot)
 		v.result.snapshot = nil
@@ -82,6 +83,10 @@ func (v *visit) restore(ctx context.Context) (err error) {
 		return err
 	}
 	v.end.Allowed, v.unmatched = v.work.AllowFailure, v.work.Artifacts
+	v.fertile = v.fertile || v.savedIfChosen()
+	if v.standsIn() {
+		v.work.Steps = nil
+	}
 	v.logs = step.OpenLogs(v.journal, v.node.Path, v.work.Limits.Output)
 	config := v.config(step.PhaseSteps, v.work.Steps)
 	config.SampleEvery, config.CheckpointEvery, config.CheckpointKeep = v.tree.SampleEvery, v.work.CheckpointEvery, v.work.CheckpointKeep
@@ -129,7 +134,8 @@ func (v *visit) collect(ctx context.Context, session *step.Session) {
 
 // finish ends the container, with a snapshot if anything needs one, and has the node judged.
 func (v *visit) finish(ctx context.Context) {
-	if v.err == nil && (len(v.work.Judge) > 0 || v.mayGoOn()) {
+	v.keepForSaving()
+	if v.err == nil && (len(v.work.Judge) > 0 || v.savedNow() || v.mayGoOn()) {
 		var err error
 		if v.result.snapshot, v.result.state, err = v.session.Stop(ctx); err != nil {
 			v.note(fmt.Errorf("snapshot: %w", err))
@@ -137,6 +143,9 @@ func (v *visit) finish(ctx context.Context) {
 	}
 	v.note(v.session.Close())
 	v.result.metrics, v.result.rows = v.session.Metrics(), v.session.Rows()
+	if v.standsIn() {
+		v.options.From.passOn(&v.result)
+	}
 	v.end.Stdout = journal.Text(v.session.MainOutput())
 	if v.err == nil && len(v.work.Judge) > 0 {
 		v.runJudge(ctx)

@@ -24,6 +24,8 @@ type walk struct {
 	slots  slots
 	events chan func()
 	best   choice
+	// baseline is nil if no group saves. It is set before any child starts.
+	baseline *baseline
 }
 
 // source is a group with nodes still to start or to wait for.
@@ -61,9 +63,11 @@ func (r *Run) walkTree(ctx context.Context, node *spec.Node) {
 	}
 	w.start(ctx, visit, spec.Parallel{N: 1}, func() {
 		r.judge(root.status, root.allowed, "")
+		w.holdBaseline(root)
 		w.descend(root)
 	})
 	w.loop()
+	w.settleBaseline(false)
 }
 
 func (w *walk) prepare(root *branch) (*visit, error) {
@@ -71,14 +75,14 @@ func (w *walk) prepare(root *branch) (*visit, error) {
 	if w.tree, err = root.Tree(); err != nil {
 		return nil, err
 	}
-	origin, digest, err := w.engine.Prepare(w.ctx, sandboxBase(w.tree), w.options.Log)
+	origin, inherited, digest, err := w.rootOrigin()
 	if err != nil {
 		return nil, err
 	}
 	if err := w.journal.AddImage(digest); err != nil {
 		return nil, fmt.Errorf("record the image's digest: %w", err)
 	}
-	return &visit{walk: w, node: root, origin: origin, fertile: w.fertile(root, 0)}, nil
+	return &visit{walk: w, node: root, origin: origin, inherited: inherited, fertile: w.fertile(root, 0)}, nil
 }
 
 func preorder(groups []*spec.Group) (all []*spec.Group) {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/lfbatch/lfbatch/reports"
@@ -22,6 +23,7 @@ type runCommand struct {
 	Parallel parallelFlag `help:"How many nodes run at once: a number, or all." placeholder:"N"`
 	FailFast bool         `help:"Stop at the first failure."`
 	Only     string       `help:"Run only the path to this node." placeholder:"NODE"`
+	From     string       `help:"Start from a saved node, in place of the base and the warm-up." placeholder:"RUN:NODE"`
 	JSON     bool         `name:"json" help:"Print the summary as JSON."`
 }
 
@@ -48,6 +50,10 @@ func (c *runCommand) Run(ctx context.Context, g *globals) error {
 	if err != nil {
 		return err
 	}
+	from, err := c.savedRoot()
+	if err != nil {
+		return err
+	}
 	if isolateErr != nil {
 		return isolateErr
 	}
@@ -58,7 +64,7 @@ func (c *runCommand) Run(ctx context.Context, g *globals) error {
 	}
 	progress := newProgress(os.Stderr, job)
 	run, err := runner.New(ctx, job, runner.Options{
-		Out: c.Out, StateDir: g.StateDir, Parallel: spec.Parallel(c.Parallel), FailFast: c.FailFast, Only: c.Only,
+		Out: c.Out, StateDir: g.StateDir, Parallel: spec.Parallel(c.Parallel), FailFast: c.FailFast, Only: c.Only, From: from,
 		Set: c.Set, Version: buildVersion(), Observe: progress.observe, Log: progress,
 	})
 	if errors.Is(err, journal.ErrOccupied) || errors.Is(err, runner.ErrNoSuchNode) {
@@ -78,6 +84,22 @@ func (c *runCommand) Run(ctx context.Context, g *globals) error {
 		return exitWith(exitFault, err)
 	}
 	return runExit(status, summary.ChecksFailed())
+}
+
+func (c *runCommand) savedRoot() (*runner.From, error) {
+	if c.From == "" {
+		return nil, nil
+	}
+	// A folder's name may have colons, and a node's has none.
+	colon := strings.LastIndex(c.From, ":")
+	if colon <= 0 {
+		return nil, exitWith(exitUsage, fmt.Errorf("--from %s: write RUN:NODE, such as out:best", c.From))
+	}
+	saved, err := findSaved(c.From[:colon], c.From[colon+1:])
+	if err != nil {
+		return nil, err
+	}
+	return &runner.From{Name: c.From, Saved: saved.Saved, Metrics: saved.Metrics, Steps: saved.Steps}, nil
 }
 
 func (c *runCommand) print(summary *reports.Summary) error {

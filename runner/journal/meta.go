@@ -40,6 +40,8 @@ type Meta struct {
 	// JobHash covers the job and its --set values, which Set lists.
 	JobHash string            `json:"job_hash"`
 	Set     map[string]string `json:"set,omitempty"`
+	// From is the RUN:NODE that stood in for the root.
+	From string `json:"from,omitempty"`
 	// Images holds the digest of each prepared image: see Writer.AddImage.
 	Images    []string  `json:"image_digests,omitempty"`
 	StartedAt time.Time `json:"started_at"`

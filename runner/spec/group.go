@@ -19,6 +19,12 @@ type Group struct {
 // Groups returns the groups under each chosen child.
 func (g *Group) Groups() []*Group { return g.groups }
 
+// MaySave says whether the group's `save` can be anything but none.
+func (g *Group) MaySave() bool {
+	save := g.keys.Get("save")
+	return save != nil && save.Text != string(SaveNone)
+}
+
 // groups reads a list of groups, as far as they are the same for every parent. Named holds the names in use.
 func (d *decoder) groups(n *doc.Node, named map[string]*doc.Node) []*Group {
 	var groups []*Group

@@ -4,7 +4,6 @@ package spec
 var notBuilt = map[string]bool{
 	"base.user":     true,
 	"step.user":     true,
-	"group.save":    true,
 	"limits.memory": true,
 	"limits.cpus":   true,
 	"limits.pids":   true,

@@ -14,6 +14,7 @@ import (
 type Engine interface {
 	Info() sandbox.Info
 	Prepare(ctx context.Context, base sandbox.Base, progress io.Writer) (origin Origin, digest string, err error)
+	Load(ctx context.Context, id string) (saved Snapshot, digest string, err error)
 	Memory() (int64, error)
 	Available() (int64, error)
 	Close() error
@@ -28,6 +29,7 @@ type Origin interface {
 type Snapshot interface {
 	Origin
 	Wait(ctx context.Context) (sandbox.SnapshotStats, error)
+	Save(ctx context.Context) (id string, err error)
 	Retain() Snapshot
 	Close() error
 }

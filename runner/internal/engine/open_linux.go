@@ -26,6 +26,14 @@ func (m machine) Prepare(ctx context.Context, base sandbox.Base, progress io.Wri
 	return template{t, m}, t.Digest(), nil
 }
 
+func (m machine) Load(ctx context.Context, id string) (Snapshot, string, error) {
+	s, err := m.Engine.Load(ctx, id)
+	if err != nil {
+		return nil, "", err
+	}
+	return snapshot{s, m}, s.Digest(), nil
+}
+
 func (m machine) container(c *sandbox.Container, err error) (Container, error) {
 	if err != nil {
 		return nil, err
@@ -57,6 +65,8 @@ type snapshot struct {
 func (s snapshot) Launch(ctx context.Context, launch sandbox.Launch) (Container, error) {
 	return s.on.container(s.on.Fork(ctx, s.Snapshot, launch))
 }
+
+func (s snapshot) Save(ctx context.Context) (string, error) { return s.on.Save(ctx, s.Snapshot) }
 
 func (s snapshot) Retain() Snapshot { return snapshot{s.Snapshot.Retain(), s.on} }
 

@@ -20,7 +20,7 @@ import (
 // Collect copies the files that match the patterns to dir, each under its path in the container, and returns the
 // patterns that matched nothing. An empty workdir is the image's own.
 func (s *Session) Collect(ctx context.Context, patterns []string, workdir, dir string) (unmatched []string, err error) {
-	if !s.alive() {
+	if !s.Alive() {
 		return slices.Clone(patterns), nil
 	}
 	files := s.container.Files()

@@ -69,7 +69,7 @@ func (s *Session) await(ctx context.Context, one, other <-chan struct{}) error {
 }
 
 func (s *Session) sample() {
-	if !s.alive() {
+	if !s.Alive() {
 		return
 	}
 	// A reading that fails leaves a gap. Measure reports the cause, if it lasts.
@@ -102,7 +102,7 @@ func (s *Session) Measure(end *journal.End) error {
 			end.MemoryPeak = new(max(s.earlierPeak, *usage.Peak))
 		}
 	}
-	if !s.alive() {
+	if !s.Alive() {
 		return nil
 	}
 	if err != nil {

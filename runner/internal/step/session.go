@@ -150,8 +150,6 @@ func (s *Session) Run(ctx context.Context, allowed time.Duration) error {
 	return err
 }
 
-func (s *Session) alive() bool { return s.container != nil && !isDone(s.container.Done()) }
-
 // Stop ends the session with a snapshot, which is ready when it returns.
 func (s *Session) Stop(ctx context.Context) (engine.Snapshot, State, error) {
 	forgotten := s.forget()

@@ -60,7 +60,7 @@ func (s *Session) runShell(ctx context.Context, t *task, row *journal.Step) erro
 	}
 	env, unset := s.shell.apply(t.Env)
 	err := s.execute(ctx, t, row, slices.Concat([]string{program, "-c", shellScript, "shell", t.Text, dir}, unset), env)
-	if row.ExitCode != nil && s.alive() {
+	if row.ExitCode != nil && s.Alive() {
 		s.shell = s.shell.after(readShellFile(s.container.Files()), t.Workdir)
 	}
 	return err

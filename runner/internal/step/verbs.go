@@ -91,7 +91,7 @@ func (s *Session) execute(ctx context.Context, t *task, row *journal.Step, argv,
 
 // blame prefers the death of the container to the error that it caused.
 func (s *Session) blame(err error) error {
-	if err != nil && !s.alive() {
+	if err != nil && !s.Alive() {
 		return s.death()
 	}
 	return err
@@ -100,7 +100,7 @@ func (s *Session) blame(err error) error {
 func (s *Session) until(ctx context.Context, t *task, row *journal.Step) error {
 	for pause := shortestPoll; ; pause = min(2*pause, longestPoll) {
 		err := s.execute(ctx, t, row, t.Argv, t.Env)
-		if StatusOf(err) != journal.Failed || !s.alive() {
+		if StatusOf(err) != journal.Failed || !s.Alive() {
 			return err
 		}
 		if err := s.sleep(ctx, pause); err != nil {
