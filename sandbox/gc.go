@@ -55,7 +55,7 @@ func GC(ctx context.Context, options Options) ([]Freed, error) {
 
 // discard first moves a cache entry to where a sweep looks, so that one half removed is never taken for whole.
 func discard(state store.State, path string) (int64, error) {
-	size, _ := fsutil.Size(path)
+	size := unsharedSize(path)
 	doomed := state.Path(store.Runs, store.NewID())
 	if err := os.Rename(path, doomed); err != nil {
 		return 0, err

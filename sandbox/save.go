@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lfbatch/lfbatch/memfile"
 	"github.com/lfbatch/lfbatch/sandbox/internal/fsutil"
 	"github.com/lfbatch/lfbatch/sandbox/internal/initd"
@@ -146,6 +148,18 @@ func (e *Engine) pruneSaved() error {
 		err = errors.Join(err, e.saver.memory.Prune())
 	}
 	return err
+}
+
+// unsharedSize returns the bytes that removing a folder frees, which leaves out files that have a name elsewhere.
+func unsharedSize(dir string) (size int64) {
+	names := map[uint64]uint64{}
+	_ = fsutil.Walk(dir, func(_ string, stat *unix.Stat_t) error { // what cannot be read is not counted
+		if names[stat.Ino]++; stat.Mode&unix.S_IFMT == unix.S_IFDIR || names[stat.Ino] == uint64(stat.Nlink) { //nolint:unconvert // Nlink is narrower on arm64
+			size += stat.Blocks * 512
+		}
+		return nil
+	})
+	return size
 }
 
 func (t *Template) record() store.Template {

@@ -7,8 +7,12 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/lfbatch/lfbatch/sandbox/internal/store"
 )
@@ -153,6 +157,20 @@ func TestSavesThatNoLongerFitAreRefused(t *testing.T) {
 	check(t, forkSaved(t, e, id).Close())
 	check(t, os.WriteFile(image+"/new", nil, 0o644))
 	refused(id, "has changed")
+}
+
+// A reboot sets the machine's monotonic clock back. That is harmless only if a fork's own goes on from its snapshot.
+func TestSavedClocksDoNotFollowTheMachine(t *testing.T) {
+	t.Parallel()
+	b := start(t, newEngine(t), python)
+	id := b.save()
+	time.Sleep(time.Second)
+	inside, err := strconv.ParseFloat(forkSaved(t, b.engine, id).ask("time.monotonic()"), 64)
+	var outside unix.Timespec
+	check(t, errors.Join(err, unix.ClockGettime(unix.CLOCK_MONOTONIC, &outside)))
+	if seconds := float64(outside.Nano())/1e9 - inside; seconds < 1 {
+		t.Errorf("the fork's clock is only %.3f s behind the machine's", seconds)
+	}
 }
 
 // A field that is added to Template or image must go into save.go and load.go too.
