@@ -18,6 +18,9 @@ import (
 // fakeEngine counts what the scheduler holds, for trees too large or timings too exact to test on containers.
 // Its programs are `echo TEXT...`, `exit CODE`, `sleep DURATION` and `fault`.
 type fakeEngine struct {
+	// saveErr is what saving a snapshot gives.
+	saveErr error
+
 	engine.Engine
 	// Each container holds nodeBytes (by default 1) of machineBytes (by default plenty).
 	nodeBytes, machineBytes int64
@@ -157,7 +160,7 @@ func (s *fakeSnapshot) Save(context.Context) (string, error) {
 	if s.closed {
 		return "", errors.New("saved a closed snapshot")
 	}
-	return "saved", nil
+	return "saved", s.on.saveErr
 }
 
 func (s *fakeSnapshot) Retain() engine.Snapshot {

@@ -34,6 +34,7 @@ type trial struct {
 	started   []string
 	nodes     map[string]*seen
 	proposals []*journal.Proposal
+	saved     []string
 }
 
 // seen is a node's records.
@@ -107,6 +108,8 @@ func (r *trial) observe(record journal.Record) {
 		r.nodes[record.Node].selected = &record.Selected
 	case *journal.Proposal:
 		r.proposals = append(r.proposals, record)
+	case *journal.Saved:
+		r.saved = append(r.saved, strings.TrimSuffix(record.Node+"@"+record.Checkpoint, "@"))
 	case *journal.Best:
 		r.best = record
 	case *journal.Finish:

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -23,6 +24,8 @@ func shipped(t *testing.T, name string, edit func(string) string, set ...string)
 	if err != nil {
 		t.Fatal(err)
 	}
+	// These runs share the machine's state folder, where saves would pile up.
+	text = bytes.Replace(text, []byte("save: selected"), []byte("save: none"), 1)
 	if edit != nil {
 		text = []byte(edit(string(text)))
 	}

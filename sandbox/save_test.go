@@ -12,6 +12,11 @@ import (
 	"testing"
 	"time"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/lfbatch/lfbatch/sandbox/internal/store"
@@ -157,6 +162,60 @@ func TestSavesThatNoLongerFitAreRefused(t *testing.T) {
 	check(t, forkSaved(t, e, id).Close())
 	check(t, os.WriteFile(image+"/new", nil, 0o644))
 	refused(id, "has changed")
+}
+
+func TestSaveNeedsItsCachedImage(t *testing.T) {
+	t.Parallel()
+	e, dir := newEngine(t), t.TempDir()
+	// The variable gives the image a digest, and so a place in the cache, that nothing else has.
+	own, err := mutate.Config(empty.Image, v1.Config{Env: []string{"ID=" + store.NewID()}})
+	check(t, err)
+	images, err := layout.Write(dir, empty.Index)
+	check(t, errors.Join(err, images.AppendImage(own)))
+	b := start(t, e, Base{Image: "oci:" + dir})
+	id := b.save()
+	check(t, errors.Join(b.Close(), os.RemoveAll(dir), forkSaved(t, e, id).Close()))
+	settle(t, e)
+	check(t, os.RemoveAll(e.state.Path(store.Images, strings.TrimPrefix(b.template.digest, "sha256:"))))
+	if _, err := e.Load(deadline(t), id); err == nil || !strings.Contains(err.Error(), "its image oci:"+dir) {
+		t.Errorf("got %v, want a refusal that names the image", err)
+	}
+}
+
+// Each load brings back pages that another goroutine's release is freeing.
+func TestLoadsRaceWithReleases(t *testing.T) {
+	t.Parallel()
+	e := newEngine(t)
+	b := start(t, e, python)
+	b.ask("heap = bytearray(os.urandom(8 << 20))")
+	ids, digests := make([]string, 3), make([]string, 3)
+	for i := range ids {
+		b.ask("heap[%d << 20:(%[1]d + 1) << 20] = os.urandom(1 << 20)", i)
+		digests[i] = b.ask("digest(heap)")
+		b, _ = b.advance(false)
+		ids[i] = b.save()
+	}
+	check(t, b.Close())
+	loaded := make([]*Snapshot, len(ids))
+	var group errgroup.Group
+	for i, id := range ids {
+		group.Go(func() (err error) {
+			for range 10 {
+				if loaded[i] != nil {
+					err = loaded[i].Close()
+				}
+				if err == nil {
+					loaded[i], err = e.Load(t.Context(), id)
+				}
+			}
+			return err
+		})
+	}
+	check(t, group.Wait())
+	for i, s := range loaded {
+		equal(t, "the heap", fork(t, s).ask("digest(heap)"), digests[i])
+		check(t, s.Close())
+	}
 }
 
 // A reboot sets the machine's monotonic clock back. That is harmless only if a fork's own goes on from its snapshot.
