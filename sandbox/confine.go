@@ -29,18 +29,11 @@ var (
 	maskedSys = []string{"firmware", "devices/virtual/powercap"}
 )
 
-// refusedCalls create state that a snapshot would lose, or change memory unseen. Programs that find them missing fall
-// back on something else.
-func refusedCalls() []seccomp.Rule {
-	return seccomp.Refuse(unix.SYS_IO_URING_SETUP, unix.SYS_USERFAULTFD, unix.SYS_PROCESS_MADVISE, unix.SYS_MQ_OPEN,
-		unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_KEYCTL, unix.SYS_LANDLOCK_CREATE_RULESET)
-}
-
 // confine adds the steps that take from a new container's init whatever its workload must not have, and whatever it
 // inherited from the engine.
 func confine(h *script.Helper) {
 	h.Must("install the system-call filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
-		unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW, seccomp.Filter(refusedCalls()))
+		unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW, seccomp.Policy())
 	var kept uint32
 	for capability := range 64 {
 		if slices.Contains(capabilities, capability) {
@@ -56,7 +49,7 @@ func confine(h *script.Helper) {
 		[2]unix.CapUserData{{Effective: kept, Permitted: kept}})
 	h.Must("forbid new privileges", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 	h.Try(unix.SYS_UMASK, 0o022)
-	for signal := 1; signal < 32; signal++ { // nohup and shells leave some ignored
+	for signal := 1; signal <= 64; signal++ { // nohup and shells leave some ignored
 		h.Try(unix.SYS_RT_SIGACTION, signal, [4]uint64{}, 0, 8)
 	}
 }

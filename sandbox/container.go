@@ -36,6 +36,7 @@ type Container struct {
 	listener *seccomp.Listener // nil unless it maps memory files
 	// inherited is the commands that were running at its snapshot, by ID.
 	inherited map[int]*initd.Process
+	limits    Limits
 	onFrozen  func()
 
 	initPid    int
@@ -77,7 +78,7 @@ func (c *Container) watch(pid int) error {
 			_, err = unix.Wait4(pid, nil, unix.WALL, nil)
 		}
 		if c.cgroup.OutOfMemory() {
-			c.fail(fmt.Errorf("the kernel ended the container: %w", ErrOutOfMemory))
+			c.fail(c.outOfMemory())
 		}
 		c.fail(errors.New("the container's init has ended"))
 	}()
@@ -140,8 +141,9 @@ func (c *Container) Flush() { c.init.Flush() }
 // Files returns the container's root. Links resolve inside it, and only regular files and folders can be opened.
 func (c *Container) Files() fs.FS { return c.root }
 
-// Usage reads the container's cgroup.
+// Usage reads the container's cgroup. If it finds that a limit was passed, Err says so afterwards.
 func (c *Container) Usage() (Usage, error) {
+	defer c.enforceLimits() //nolint:errcheck // the figures are wanted all the same
 	u, err := c.cgroup.Usage()
 	return Usage{Memory: u.Memory, Peak: u.Peak, Kernel: u.Kernel, Anon: u.Anon, CPU: u.CPU}, err
 }
@@ -153,7 +155,7 @@ func (c *Container) Footprint() (Footprint, error) {
 	if err != nil || c.listener == nil {
 		return footprint, err
 	}
-	pids, err := c.cgroup.Pids()
+	pids, err := c.cgroup.Processes()
 	for _, pid := range pids {
 		// A process that ends meanwhile maps nothing.
 		shared, _ := procfs.ResidentFilePages(pid, func(path string) bool { return memfile.KindOf(path) != memfile.Other })
@@ -164,7 +166,7 @@ func (c *Container) Footprint() (Footprint, error) {
 
 // processes returns the live processes by their id in the container.
 func (c *Container) processes() (map[int]procfs.Process, error) {
-	pids, err := c.cgroup.Pids()
+	pids, err := c.cgroup.Processes()
 	found := map[int]procfs.Process{}
 	for _, pid := range pids {
 		if p, err := procfs.Status(pid); err == nil && p.Inner != 0 {

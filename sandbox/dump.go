@@ -52,6 +52,11 @@ func (d *dump) take(ctx context.Context) (err error) {
 			err = errors.Join(err, d.rewrite.Close())
 		}
 	}()
+	restoreLimits, err := d.makeHeadroom()
+	defer restoreLimits()
+	if err != nil {
+		return err
+	}
 	release, err := d.init.Hold(ctx)
 	if err != nil {
 		return err
@@ -149,7 +154,7 @@ func (d *dump) whileFrozen() (err error) {
 	facts, err := criu.Adapt(images, criu.Adaptation{
 		Drained:       initd.IsOutput,
 		Replaced:      func(path string) bool { return strings.HasPrefix(path, initd.Dir+"/") },
-		InheritFilter: !d.template.copyRestore,
+		Supervised:    !d.template.copyRestore,
 		SharedNetwork: d.template.hostNetwork,
 	})
 	if err != nil {

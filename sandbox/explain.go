@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -59,11 +58,13 @@ func (c *Container) explainDump(err error) error {
 		return obstacle{string(unsupported.What), "turn its sandbox off, or use `restore: copy`"}.in(tree[unsupported.Pid])
 	case unsupported != nil && unsupported.What == criu.HighZombie:
 		return obstacle{string(unsupported.What), "let it wait for that child first, or use `restore: shared`"}.in(tree[unsupported.Pid])
-	case unsupported == nil && (refusal == nil || !refusal.Refused()):
+	case unsupported != nil:
+		return obstacle{string(unsupported.What), endRemedy}.in(tree[unsupported.Pid])
+	case refusal == nil || !refusal.Refused():
 		return err
 	}
 	for _, pid := range slices.Sorted(maps.Keys(tree)) {
-		if o, found := c.findObstacle(tree[pid], refusal); found {
+		if o, found := findObstacle(tree[pid], refusal); found {
 			return o.in(tree[pid])
 		}
 	}
@@ -81,22 +82,11 @@ func blameHolder(tree map[int]procfs.Process, target string, o obstacle) error {
 	return workloadError{fmt.Errorf("cannot fork a container that has %s; %s", o.what, o.remedy)}
 }
 
-var namespaceNames = [][2]string{
-	{"pid", "pid"}, {"pid_for_children", "pid"}, {"mnt", "mount"}, {"net", "network"}, {"ipc", "IPC"}, {"uts", "UTS"},
-	{"cgroup", "cgroup"}, {"time", "time"}, {"user", "user"},
-}
-
 // forkableKinds are the descriptors without a file that CRIU can restore.
 var forkableKinds = []string{"[eventpoll]", "[eventfd]", "[signalfd]", "[timerfd]", "[pidfd]", "inotify", "[fanotify]"}
 
-func (c *Container) findObstacle(p procfs.Process, refusal *criu.Error) (obstacle, bool) {
-	for _, names := range namespaceNames {
-		own, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/%s", p.Pid, names[0]))
-		if inits, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/%s", c.initPid, names[0])); err == nil && own != inits {
-			return obstacle{"a nested " + names[1] + " namespace", endRemedy}, true
-		}
-	}
-	if refusal != nil && refusal.Mentions("Can't get rlimit") && !p.Root {
+func findObstacle(p procfs.Process, refusal *criu.Error) (obstacle, bool) {
+	if refusal.Mentions("Can't get rlimit") && !p.Root {
 		return obstacle{"a user other than root, and lfbatch lacks CAP_SYS_RESOURCE here", "run it as root, or grant that capability"}, true
 	}
 	if p.Traced {
@@ -108,7 +98,7 @@ func (c *Container) findObstacle(p procfs.Process, refusal *criu.Error) (obstacl
 			return obstacle{"a descriptor of the kind " + kind, closeRemedy}, true
 		} else if unix.Stat(fmt.Sprintf("/proc/%d/fd/%s", p.Pid, fd), &stat) == nil && foreignDevice(&stat) {
 			return obstacle{"the device " + target + " open", closeRemedy}, true
-		} else if refusal != nil && stat.Mode&unix.S_IFMT == unix.S_IFSOCK && refusal.MentionsInode(stat.Ino) {
+		} else if stat.Mode&unix.S_IFMT == unix.S_IFSOCK && refusal.MentionsInode(stat.Ino) {
 			return obstacle{"a socket that leads outside or is of a kind that cannot be restored (" + refusal.Log[0] + ")", closeRemedy}, true
 		}
 	}
@@ -126,7 +116,7 @@ func (c *Container) explainRestore(err error) error {
 	var refusal *criu.Error
 	switch {
 	case c.cgroup.OutOfMemory():
-		return fmt.Errorf("restore the snapshot: %w", ErrOutOfMemory)
+		return c.outOfMemory()
 	case errors.As(err, &refusal) && c.template.hostNetwork && refusal.Mentions("Address already in use"):
 		return workloadError{fmt.Errorf("a port of the fork is in use on the host: under `network: host` forks of one "+
 			"server cannot run at once; set `parallel: 1` or `network: none`: %w", err)}

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +17,7 @@ import (
 	"github.com/lfbatch/lfbatch/memfile"
 	"github.com/lfbatch/lfbatch/sandbox/internal/criu"
 	"github.com/lfbatch/lfbatch/sandbox/internal/exact"
+	"github.com/lfbatch/lfbatch/sandbox/internal/fault"
 	"github.com/lfbatch/lfbatch/sandbox/internal/initd"
 	"github.com/lfbatch/lfbatch/sandbox/internal/script"
 	"github.com/lfbatch/lfbatch/sandbox/internal/store"
@@ -40,7 +40,9 @@ func (e *Engine) Start(ctx context.Context, template *Template, launch Launch) (
 	if err != nil {
 		return nil, err
 	}
-	err = c.startInit(ctx)
+	if err = c.startInit(ctx); err == nil {
+		err = c.startLimits()
+	}
 	if err == nil && len(template.command) > 0 {
 		_, err = c.spawn(ctx, Command{Argv: template.command, Env: launch.Env, Streams: launch.Main}, true)
 	}
@@ -61,6 +63,9 @@ func (e *Engine) Fork(ctx context.Context, snapshot *Snapshot, launch Launch) (*
 		return nil, err
 	}
 	if err = c.restore(ctx); err == nil {
+		err = c.startLimits()
+	}
+	if err == nil {
 		err = c.callHook(ctx, fmt.Sprintf("RESEED %d", launch.Seed))
 	}
 	if err != nil {
@@ -74,7 +79,7 @@ func (e *Engine) newContainer(template *Template, source *store.Shared[*image], 
 	id := e.newID()
 	c := &Container{
 		engine: e, template: template, source: source, dir: e.scratch.path(containersDir, id), cgroup: e.cgroup.Child(id),
-		done: make(chan struct{}), busy: make(chan struct{}, 1), onFrozen: launch.Frozen,
+		done: make(chan struct{}), busy: make(chan struct{}, 1), onFrozen: launch.Frozen, limits: launch.Limits,
 	}
 	defer c.undo.runIfFailed(&err)
 	files, state := template.files, initd.State{}
@@ -86,12 +91,15 @@ func (e *Engine) newContainer(template *Template, source *store.Shared[*image], 
 		return nil, err
 	}
 	c.undo.add(c.cgroup.Remove)
+	if err := errors.Join(c.enableControllers(), fault.At("create the cgroup")); err != nil {
+		return nil, err
+	}
 	if c.upper, err = files.NewUpper(); err != nil {
 		return nil, err
 	}
 	c.undo.add(c.upper.Remove)
 	c.undo.add(func() error { return os.RemoveAll(c.dir) })
-	if err := c.createControl(launch.Identity); err != nil {
+	if err := errors.Join(c.createControl(launch.Identity), fault.At("create the control folder")); err != nil {
 		return nil, fmt.Errorf("create a container's control folder: %w", err)
 	}
 	sinks := func(id int) initd.Sinks {
@@ -200,9 +208,9 @@ func (c *Container) restore(ctx context.Context) error {
 	defer cgroupDir.Close()
 	c.engine.tool.enter(h)
 	supervisor := &exact.Supervisor{Zombies: c.source.Value.zombies}
-	// The restored processes inherit CRIU's filter, listener and all.
+	// The restored processes inherit CRIU's filter, listener and all. Their policy comes back with the image.
 	if !c.template.copyRestore {
-		notifyOn(h, slices.Concat(refusedCalls(), supervisor.Rules()))
+		notifyOn(h, supervisor.Rules())
 	}
 	worker, err := criu.Start(h, c.engine.tool.command)
 	if err != nil {
@@ -221,6 +229,7 @@ func (c *Container) restore(ctx context.Context) error {
 	}
 	var resuming undoList
 	err = worker.Restore(ctx, c.source.Value.path(imagesName), c.dir, mountNamespaceOf(mounts.Pid()), func(moment string, pid int) (err error) {
+		defer func() { err = errors.Join(err, fault.At("answer CRIU at "+moment)) }()
 		switch moment {
 		case criu.RootCreated:
 			if err = c.watch(pid); err == nil {

@@ -159,6 +159,7 @@ func mountProc(h *script.Helper, lastPid int) {
 func (m mounter) finish(ctx context.Context, initPid int) (*fsutil.Root, error) {
 	m.Tell(initPid)
 	if _, err := m.Receive(ctx); err != nil {
+		m.Close() // the init cannot end while a child of the mounter is left
 		return nil, fmt.Errorf("set up the container's mounts: %w", err)
 	}
 	fd, err := unix.Open(fmt.Sprintf("/proc/%d/root", m.Pid()), unix.O_PATH|unix.O_CLOEXEC, 0)

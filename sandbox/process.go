@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -39,27 +38,22 @@ func (c *Container) spawn(ctx context.Context, command Command, main bool) (*Pro
 	if slices.ContainsFunc(request.Argv, hasNUL) || slices.ContainsFunc(request.Env, hasNUL) || hasNUL(request.Workdir) {
 		return nil, workloadError{errors.New("a command, its environment and its working folder cannot hold a NUL byte")}
 	}
-	if err := refuseUser(cmp.Or(command.User, c.template.user)); err != nil {
+	who, err := c.lookUser(cmp.Or(command.User, c.template.user))
+	if err != nil {
 		return nil, err
 	}
+	request.Env = mergeEnv([]string{"HOME=" + who.Home}, request.Env)
+	request.User = initd.User{ID: who.Uid, Group: who.Gid, OtherGroups: who.Sgids}
 	request.Path = c.lookPath(request)
 	ctx, cancel := c.alive(ctx)
 	defer cancel()
 	started, err := c.init.Spawn(ctx, request, main, command.sinks())
 	if errors.Is(err, initd.ErrNoProcess) {
-		return nil, workloadError{err}
+		return nil, cmp.Or[error](c.enforceLimits(), workloadError{err})
 	} else if err != nil {
 		return nil, c.blame(err)
 	}
 	return &Process{c, started}, nil
-}
-
-func refuseUser(user string) error {
-	name, group, _ := strings.Cut(user, ":")
-	if root := []string{"", "0", "root"}; !slices.Contains(root, name) || !slices.Contains(root, group) {
-		return fmt.Errorf("running as the user %q is not built yet: use an image whose user is root", user)
-	}
-	return nil
 }
 
 func resolve(dir, name string) string {
@@ -157,10 +151,10 @@ func (p *Process) Wait(ctx context.Context) (exit int, err error) {
 			return exit, cause
 		}
 		if p.container.cgroup.OutOfMemory() {
-			return exit, fmt.Errorf("the kernel killed the process: %w", ErrOutOfMemory)
+			return exit, p.container.outOfMemory()
 		}
 	}
-	return exit, nil
+	return exit, p.container.enforceLimits()
 }
 
 // Kill sends SIGKILL to the process and its group.

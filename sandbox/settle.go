@@ -23,7 +23,7 @@ func (c *Container) freezeSettled(ctx context.Context) error {
 			return err
 		}
 		waitErr := c.cgroup.AwaitFrozen(ctx)
-		tids, err := c.cgroup.Tids()
+		tids, err := c.cgroup.Threads()
 		if err != nil {
 			return err
 		}

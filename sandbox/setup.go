@@ -36,7 +36,7 @@ func (e *Engine) setUp(ctx context.Context, t *Template, base Base, progress io.
 }
 
 func (e *Engine) runSetup(ctx context.Context, t Template, base Base, cached string, progress io.Writer) error {
-	t.command, t.hook, t.hostNetwork = nil, "", true
+	t.command, t.hook, t.user, t.hostNetwork = nil, "", "", true
 	if err := t.furnish(base.Files, true); err != nil {
 		return err
 	}

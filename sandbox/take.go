@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,7 +70,7 @@ func (c *Container) beginDump(ctx context.Context) (_ *dump, _ *store.Shared[*im
 		}
 	}()
 	began := time.Now()
-	if err := errors.Join(ctx.Err(), c.Err(), c.init.Frozen()); err != nil {
+	if err := cmp.Or(ctx.Err(), c.enforceLimits(), c.Err(), c.init.Frozen()); err != nil {
 		return nil, nil, err
 	}
 	if err := c.checkRoom(); err != nil {

@@ -39,7 +39,7 @@ type Template struct {
 
 const hostImage = "host"
 
-var defaultEnv = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root"}
+var defaultEnv = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
 
 // Digest identifies the image. For `host` and `dir:` it follows the names, sizes and times of what is installed.
 func (t *Template) Digest() string { return t.digest }
@@ -65,9 +65,6 @@ func (e *Engine) Prepare(ctx context.Context, base Base, progress io.Writer) (*T
 	}
 	if base.Hook != "" {
 		t.hook = resolve(t.workdir, base.Hook)
-	}
-	if err := refuseUser(t.user); err != nil {
-		return nil, err
 	}
 	if len(base.Setup) == 0 {
 		err = t.furnish(base.Files, true)

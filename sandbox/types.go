@@ -52,6 +52,7 @@ type Streams struct{ Stdout, Stderr io.Writer }
 
 // Launch holds what differs between containers of one lineage.
 type Launch struct {
+	Limits Limits
 	// Identity is what the container reads in /.lfbatch/node.json.
 	Identity []byte
 	// Seed is sent to the hook after a restore.
@@ -67,6 +68,19 @@ type Launch struct {
 	// Frozen, if set, is called during each live snapshot: after all output from before its instant has reached the
 	// writers, and before any later output does. It must be quick, and call nothing in the engine.
 	Frozen func()
+}
+
+// Limits bound all of a container's processes together. Zero means none. A container that passes Memory, Pids or
+// Disk is ended, and Err says why.
+type Limits struct {
+	// Memory covers what the container has of its own, and not the memory files that it maps.
+	Memory int64
+	// Disk bounds the writable layer. It is checked every so often, so a fast writer gets somewhat past it.
+	Disk int64
+	// Pids counts processes and threads.
+	Pids int64
+	// CPUs is processor time per unit of time.
+	CPUs float64
 }
 
 // Command is a process to start in a container.

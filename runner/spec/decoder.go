@@ -70,8 +70,6 @@ func (d *decoder) section(n *doc.Node, s *section) *doc.Node {
 		case s == &jobKeys && strings.HasPrefix(name, ignoredPrefix):
 		case !slices.ContainsFunc(s.keys, func(k key) bool { return k.name == name }):
 			d.fail(entry.Key, fmt.Sprintf("unknown key %s in %s", quote(name), s.title), unknownKeyRemedy(name, s))
-		case notBuilt[s.name+"."+name]:
-			d.fail(entry.Key, fmt.Sprintf("`%s` in %s is not built yet", name, s.title), "remove it")
 		case entry.Value.IsEmpty():
 			d.fail(entry.Key, fmt.Sprintf("`%s` has no value", name), "give it one, indented beneath it or on the same line, or remove the key")
 		default:

@@ -61,13 +61,11 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Add([]byte(header + "vars: {v: a}\nwarmup:\n- run: |\n    cat <<'E' `a \"${{ v }}\"` ${x#${{ v }}}\n    $(${{ v }})\n    E\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		allowEveryKey(t)
 		checkAnyInput(t, data)
 	})
 }
 
 func TestDamagedJobsAreRefusedOrPlanned(t *testing.T) {
-	allowEveryKey(t)
 	junk := []string{"", "\n", "\t", " ", ": ", "- ", "[", "]", "{", "}", "'", `"`, "${{", "${{ id }}", "*env", "&a ", "!", "<<: ", "0", "-1", "\xff", "null", "#"}
 	random := rand.New(rand.NewPCG(3, 4))
 	all, accepted := samples(), 0

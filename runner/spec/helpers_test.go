@@ -57,11 +57,3 @@ func expectProblems(t *testing.T, err error, want ...string) {
 		}
 	}
 }
-
-// allowEveryKey lets a test use the keys that are not built yet.
-func allowEveryKey(t *testing.T) {
-	t.Helper()
-	saved := notBuilt
-	notBuilt = nil
-	t.Cleanup(func() { notBuilt = saved })
-}

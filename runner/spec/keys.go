@@ -1,15 +1,5 @@
 package spec
 
-// notBuilt lists the keys, as SECTION.KEY, that are understood but not carried out yet. They are refused by name.
-var notBuilt = map[string]bool{
-	"base.user":     true,
-	"step.user":     true,
-	"limits.memory": true,
-	"limits.cpus":   true,
-	"limits.pids":   true,
-	"limits.disk":   true,
-}
-
 // section lists the keys of one kind of map. The parser and the JSON Schema both work from these lists.
 type section struct {
 	name string

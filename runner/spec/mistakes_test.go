@@ -145,14 +145,6 @@ forks:
 	expectProblems(t, err, " --set|no `vars`", "1:29:", "2:1:|`trials`", "6:5:", "8:17:", "8:20:", "9:14:", "11:37:")
 }
 
-func TestKeysThatAreNotBuiltAreRefusedByName(t *testing.T) {
-	for name := range notBuilt {
-		sectionName, key, _ := strings.Cut(name, ".")
-		_, err := Parse("job.yaml", []byte(jobWith(sectionName, key, "1")), nil)
-		expectProblems(t, err, "|`"+key+"`|not built yet")
-	}
-}
-
 func TestLimits(t *testing.T) {
 	bomb, varBomb := header+"x-0: &a0 [x, x]\n", header+"vars:\n  v0: xxxxxxxx\n"
 	for i := 1; i < 60; i++ {

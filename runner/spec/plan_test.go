@@ -14,7 +14,6 @@ import (
 )
 
 func TestEveryKeyReachesThePlan(t *testing.T) {
-	allowEveryKey(t)
 	job := must(Load("testdata/everything.yaml", nil))
 	dir := must(filepath.Abs("testdata"))
 	equal(t, []any{job.Name, job.Description, job.Dir, job.Trials}, []any{"all", "Every key.", dir, 2})
@@ -45,7 +44,6 @@ func TestEveryKeyReachesThePlan(t *testing.T) {
 }
 
 func TestEveryVerbAndOptionReachesTheSteps(t *testing.T) {
-	allowEveryKey(t)
 	work := must(firstRoot(must(Load("testdata/everything.yaml", nil))).Work())
 	equal(t, work.Record, &Capture{regexp.MustCompile("at=(?P<at>.+)")})
 	equal(t, work.Steps, []Step{

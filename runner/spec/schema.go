@@ -68,9 +68,6 @@ func (s *section) shape() shape {
 	for _, k := range s.keys {
 		property := maps.Clone(k.shape)
 		property["description"] = k.help
-		if notBuilt[s.name+"."+k.name] {
-			property["description"] = k.help + " Not built yet: a job that uses it is refused."
-		}
 		properties[k.name] = property
 	}
 	object := shape{"type": "object", "properties": properties, "additionalProperties": false}

@@ -102,7 +102,6 @@ func jobWith(section, key, value string) string {
 
 // Each key in the schema must be one whose value the parser reads, and the parser must know no other.
 func TestSchemaAndParserKnowTheSameKeys(t *testing.T) {
-	allowEveryKey(t)
 	type object struct{ Properties map[string]any }
 	var schema struct {
 		object

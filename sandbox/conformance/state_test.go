@@ -65,7 +65,7 @@ func TestWhatCannotBeForked(t *testing.T) {
 		resource, remedy string
 	}{
 		"connection": {connection, regexp.QuoteMeta(outside.Addr().String()), "close"},
-		"namespace":  {python(t, "unforkable.py", "namespace"), "namespace", `\b(end|stop|run)\b`},
+		"filter":     {python(t, "unforkable.py", "filtered"), "seccomp filter", "restore: copy"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -77,6 +77,20 @@ func TestWhatCannotBeForked(t *testing.T) {
 			root.swap("release")
 			root.snapshot(root.Snapshot).fork(t, "a", 1).swap("a")
 		})
+	}
+}
+
+// No snapshot can meet a nested namespace, because none can be made.
+func TestNamespacesCannotBeMade(t *testing.T) {
+	t.Parallel()
+	root := start(t, python(t, "state.py", "Threads"))
+	for _, n := range []*node{root, root.snapshot(root.Snapshot).fork(t, "a", 1)} {
+		var stderr transcript
+		exit, err := n.Exec(bounded(t), sandbox.Command{Argv: []string{"unshare", "-Upf", "true"}, Streams: sandbox.Streams{Stderr: &stderr}})
+		must(t, err)
+		if exit == 0 || !strings.Contains(stderr.String(), "Operation not permitted") {
+			t.Errorf("unshare in %s: exit %d, %q", n.name, exit, &stderr)
+		}
 	}
 }
 

@@ -99,6 +99,7 @@ func (s *Session) Launch(ctx context.Context, origin engine.Origin) error {
 
 func (s *Session) launch(ctx context.Context, origin engine.Origin, adopt map[int]sandbox.Streams) error {
 	container, err := origin.Launch(ctx, sandbox.Launch{
+		Limits:     sandbox.Limits{Memory: s.Limits.Memory, Disk: s.Limits.Disk, Pids: int64(s.Limits.Pids), CPUs: s.Limits.CPUs},
 		Identity:   s.Node.Identity(),
 		Seed:       s.Node.Seed,
 		Env:        s.nodeEnv(),

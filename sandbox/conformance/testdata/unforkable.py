@@ -1,37 +1,36 @@
 """Holds something that cannot be forked, until its value is "release"."""
 
+import ctypes
 import os
 import signal
 import socket
+import struct
 import sys
 
 from native import call
 from protocol import serve
 
-CLONE_NEWUSER, CLONE_NEWPID, PR_SET_NAME = 0x10000000, 0x20000000, 15
+PR_SET_NAME, PR_SET_SECCOMP = 15, 22
 
 
 def connection(port):
     return socket.create_connection(("127.0.0.1", int(port))).close
 
 
-def namespace():
+def filtered():
     read, write = os.pipe()
-    outer = os.fork()
-    if outer == 0:
-        call("unshare", CLONE_NEWUSER | CLONE_NEWPID)
-        inner = os.fork()
-        if inner == 0:
-            signal.pause()
-        os.write(write, str(inner).encode())
-        os.wait()
-        os._exit(0)
+    child = os.fork()
+    if child == 0:
+        allow = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0x7FFF0000))
+        call("prctl", PR_SET_SECCOMP, 2, struct.pack("HP", 1, ctypes.addressof(allow)))
+        os.write(write, b".")
+        signal.pause()
     os.close(write)
-    inner = int(os.read(read, 16))
+    assert os.read(read, 1)
 
     def release():
-        os.kill(inner, signal.SIGKILL)
-        os.waitpid(outer, 0)
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
 
     return release
 

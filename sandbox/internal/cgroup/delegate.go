@@ -50,7 +50,7 @@ func (g Group) Crowded() bool {
 	if _, err := os.Stat(filepath.Join(g.Unified, "cgroup.type")); err != nil {
 		return false // the root cgroup, which has no such file, may delegate while it has processes
 	}
-	pids, _ := g.Pids()
+	pids, _ := g.Processes()
 	return len(pids) > 1
 }
 
@@ -61,7 +61,7 @@ func (g Group) Vacate() (undo func(), err error) {
 		return nil, err
 	}
 	undo = func() {
-		_ = write(g.Unified, "cgroup.subtree_control", "-memory")
+		_ = write(g.Unified, "cgroup.subtree_control", "-memory -pids -cpu")
 		_ = write(g.Unified, "cgroup.procs", "0")
 		_ = leaf.Remove()
 	}

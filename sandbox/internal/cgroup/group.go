@@ -20,16 +20,18 @@ import (
 
 // Child names a cgroup beneath this one.
 func (g Group) Child(name string) Group {
-	child := Group{Unified: filepath.Join(g.Unified, name)}
-	if g.Memory != "" {
-		child.Memory = filepath.Join(g.Memory, name)
+	beneath := func(dir string) string {
+		if dir == "" {
+			return ""
+		}
+		return filepath.Join(dir, name)
 	}
-	return child
+	return Group{Unified: beneath(g.Unified), Memory: beneath(g.Memory), Pids: beneath(g.Pids), CPU: beneath(g.CPU)}
 }
 
 // Create makes the cgroup.
 func (g Group) Create() error {
-	for _, dir := range g.dirs() {
+	for _, dir := range mounted(g.Unified, g.Memory) {
 		if err := os.Mkdir(dir, 0o755); err != nil {
 			return errors.Join(fmt.Errorf("create a cgroup: %w", err), g.Remove())
 		}
@@ -44,19 +46,19 @@ func (g Group) Join(h *script.Helper) (*os.File, error) {
 		return nil, err
 	}
 	h.Attr.UseCgroupFD, h.Attr.CgroupFD = true, int(dir.Fd())
-	if g.Memory != "" {
-		tasks := h.Must("open the memory cgroup", unix.SYS_OPENAT, unix.AT_FDCWD, filepath.Join(g.Memory, "tasks"), unix.O_WRONLY)
-		h.Must("join the memory cgroup", unix.SYS_WRITE, tasks, "0", 1)
+	for _, v1 := range append(mounted(g.Memory), g.enabled...) {
+		tasks := h.Must("open a cgroup", unix.SYS_OPENAT, unix.AT_FDCWD, filepath.Join(v1, "tasks"), unix.O_WRONLY)
+		h.Must("join a cgroup", unix.SYS_WRITE, tasks, "0", 1)
 		h.Try(unix.SYS_CLOSE, tasks)
 	}
 	return dir, nil
 }
 
-// Pids lists the processes in the cgroup. Those outside our pid namespace are 0.
-func (g Group) Pids() ([]int, error) { return g.members("cgroup.procs") }
+// Processes lists the processes in the cgroup. Those outside our pid namespace are 0.
+func (g Group) Processes() ([]int, error) { return g.members("cgroup.procs") }
 
-// Tids lists the threads in the cgroup.
-func (g Group) Tids() ([]int, error) { return g.members("cgroup.threads") }
+// Threads lists the threads in the cgroup.
+func (g Group) Threads() ([]int, error) { return g.members("cgroup.threads") }
 
 func (g Group) members(file string) ([]int, error) {
 	text, err := os.ReadFile(filepath.Join(g.Unified, file))
@@ -103,7 +105,7 @@ const removeTimeout = 10 * time.Second
 // Remove deletes the cgroup and those beneath it. Their processes must have been ended.
 func (g Group) Remove() error {
 	var errs []error
-	for _, dir := range g.dirs() {
+	for _, dir := range mounted(g.Unified, g.Memory, g.Pids, g.CPU) {
 		errs = append(errs, removeTree(dir, time.Now().Add(removeTimeout)))
 	}
 	return errors.Join(errs...)

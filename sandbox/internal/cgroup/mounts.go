@@ -21,8 +21,10 @@ import (
 type Group struct {
 	// Unified is its folder in the v2 hierarchy, which gives the freezer and CPU time on every machine.
 	Unified string
-	// Memory is its folder in the v1 memory hierarchy, or empty when that controller is on v2.
-	Memory string
+	// These are its folders in v1 hierarchies, each empty when that controller is on v2.
+	Memory, Pids, CPU string
+
+	enabled []string // those of Pids and CPU that processes join
 }
 
 // Own returns the cgroup that this process is in.
@@ -50,11 +52,13 @@ func locate(membership string, mounts []*mountinfo.Info) (Group, error) {
 			if err != nil || !filepath.IsLocal(below) {
 				continue
 			}
-			switch {
-			case mount.FSType == "cgroup2" && fields[1] == "":
+			if mount.FSType == "cgroup2" && fields[1] == "" {
 				own.Unified = filepath.Join(mount.Mountpoint, below)
-			case mount.FSType == "cgroup" && namesMemory(fields[1]) && namesMemory(mount.VFSOptions):
-				own.Memory = filepath.Join(mount.Mountpoint, below)
+			}
+			for controller, dir := range map[string]*string{"memory": &own.Memory, "pids": &own.Pids, "cpu": &own.CPU} {
+				if mount.FSType == "cgroup" && names(fields[1], controller) && names(mount.VFSOptions, controller) {
+					*dir = filepath.Join(mount.Mountpoint, below)
+				}
 			}
 		}
 	}
@@ -64,7 +68,9 @@ func locate(membership string, mounts []*mountinfo.Info) (Group, error) {
 	return own, nil
 }
 
-func namesMemory(list string) bool { return slices.Contains(strings.Split(list, ","), "memory") }
+func names(list, controller string) bool {
+	return slices.Contains(strings.Split(list, ","), controller)
+}
 
 // Version names the hierarchy that holds the memory controller.
 func (g Group) Version() string {
@@ -74,11 +80,9 @@ func (g Group) Version() string {
 	return "v2"
 }
 
-func (g Group) dirs() []string {
-	if g.Memory == "" {
-		return []string{g.Unified}
-	}
-	return []string{g.Unified, g.Memory}
+// mounted leaves out the folders of hierarchies that this machine lacks.
+func mounted(dirs ...string) []string {
+	return slices.DeleteFunc(dirs, func(dir string) bool { return dir == "" })
 }
 
 func write(dir, name, value string) error {

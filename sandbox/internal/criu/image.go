@@ -8,13 +8,14 @@ import (
 	"fmt"
 	"io/fs"
 	"net/netip"
+	"os"
+	"path/filepath"
 
 	core "github.com/checkpoint-restore/go-criu/v8/crit/images/criu-core"
 	"github.com/checkpoint-restore/go-criu/v8/crit/images/fdinfo"
 	"github.com/checkpoint-restore/go-criu/v8/crit/images/inventory"
 	pipedata "github.com/checkpoint-restore/go-criu/v8/crit/images/pipe-data"
 	"github.com/checkpoint-restore/go-criu/v8/crit/images/pstree"
-	"github.com/checkpoint-restore/go-criu/v8/crit/images/seccomp"
 	"golang.org/x/sys/unix"
 
 	"github.com/lfbatch/lfbatch/internal/criuimg"
@@ -26,8 +27,8 @@ type Adaptation struct {
 	Drained func(path string) bool
 	// Replaced selects the files whose content is the fork's own.
 	Replaced func(path string) bool
-	// InheritFilter drops the engine's seccomp filter, for a fork that gets a new one from the CRIU that restores it.
-	InheritFilter bool
+	// Supervised says that a fork inherits the supervisor's seccomp filter from the CRIU that restores it.
+	Supervised bool
 	// SharedNetwork says that a TCP connection may lead out of the container.
 	SharedNetwork bool
 }
@@ -72,7 +73,11 @@ func Adapt(dir string, a Adaptation) (facts Facts, err error) {
 		err = forgetMounts(dir, tree)
 	}
 	if err == nil {
-		facts.Zombies, err = adaptThreads(dir, tree, a.InheritFilter)
+		// Forks stay in the cgroup of their CRIU, which without this file starts no daemon for moving them.
+		err = os.Remove(filepath.Join(dir, "cgroup.img"))
+	}
+	if err == nil {
+		facts.Zombies, err = adaptThreads(dir, tree, a)
 	}
 	if err == nil {
 		err = adaptFiles(dir, a, &facts)
@@ -114,46 +119,6 @@ func forgetMounts(dir string, tree []*pstree.PstreeEntry) error {
 		}
 	}
 	return nil
-}
-
-const taskDead = 2 // a zombie's state in an image
-
-func adaptThreads(dir string, tree []*pstree.PstreeEntry, dropFilter bool) (zombies map[int]int, err error) {
-	_, tables, err := criuimg.Read[seccomp.SeccompEntry](dir, "seccomp.img")
-	if err != nil {
-		return nil, err
-	}
-	filters, zombies := tables[0].GetSeccompFilters(), map[int]int{}
-	for _, task := range tree {
-		pid, tids := int(task.GetPid()), task.GetThreads()
-		if len(tids) == 1 { // a zombie's list holds a stray number
-			tids = []uint32{task.GetPid()}
-		}
-		for _, tid := range tids {
-			image, cores, err := criuimg.Read[core.CoreEntry](dir, fmt.Sprintf("core-%d.img", tid))
-			if err != nil {
-				return nil, err
-			}
-			if status := unix.WaitStatus(cores[0].GetTc().GetExitCode()); cores[0].GetTc().GetTaskState() == taskDead && status.ExitStatus() >= 128 {
-				if zombies[pid] = status.ExitStatus(); !dropFilter {
-					return nil, &Unsupported{Pid: int(task.GetPpid()), What: HighZombie}
-				}
-			}
-			thread := cores[0].GetThreadCore()
-			if !dropFilter || thread == nil || thread.SeccompMode == nil {
-				continue
-			}
-			// A CRIU that is itself filtered cannot suspend a filter, which it must to restore one.
-			if index := int(thread.GetSeccompFilter()); index >= len(filters) || filters[index].Prev != nil {
-				return nil, &Unsupported{Pid: pid, What: OwnFilter}
-			}
-			thread.SeccompMode, thread.SeccompFilter = nil, nil
-			if err := criuimg.Replace(image, cores); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return zombies, nil
 }
 
 func adaptFiles(dir string, a Adaptation, facts *Facts) error {

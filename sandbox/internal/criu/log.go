@@ -13,10 +13,13 @@ import (
 )
 
 const (
-	logName      = "criu.log"
-	maxLogLines  = 8
-	harmlessLine = "RLIMIT_NOFILE" // CRIU tries to raise its own limit, and does without
+	logName     = "criu.log"
+	maxLogLines = 8
 )
+
+// harmless are the errors that CRIU logs at every run here, and does without: raising its own limit, and suspending
+// the engine's policy.
+var harmless = regexp.MustCompile(`RLIMIT_NOFILE|suspending seccomp failed|failed to suspend seccomp`)
 
 // Error is a failure of CRIU, with the lines of its log that explain it.
 type Error struct {
@@ -46,7 +49,7 @@ func errorLines(path string) []string {
 	log, _ := os.ReadFile(path)
 	var lines []string
 	for line := range strings.Lines(string(log)) {
-		if strings.Contains(line, "Error") && !strings.Contains(line, harmlessLine) && len(lines) < maxLogLines {
+		if strings.Contains(line, "Error") && !harmless.MatchString(line) && len(lines) < maxLogLines {
 			lines = append(lines, timestamp.ReplaceAllString(strings.TrimSpace(line), ""))
 		}
 	}

@@ -83,6 +83,7 @@ type Command struct {
 	Path      string
 	Argv, Env []string
 	Workdir   string
+	User      User
 	// Stdin is all of the standard input. It is ignored for the main process, which reads a FIFO.
 	Stdin []byte
 	// Streamed puts a FIFO in the place of Stdin. A Terminal, of the given size, stands for all three streams.
@@ -115,6 +116,7 @@ func (c Command) request(id int) *script.Program {
 	if c.Terminal != nil {
 		openTerminal(p, *c.Terminal)
 	}
+	c.User.become(p)
 	p.Must("enter the working folder "+c.Workdir, unix.SYS_CHDIR, c.Workdir)
 	p.Must("run "+c.Argv[0], unix.SYS_EXECVE, c.Path, c.Argv, c.Env)
 	return p

@@ -61,6 +61,24 @@ func Descriptors(pid int) map[string]string {
 	return targets
 }
 
+// DeletedBytes returns the size of the deleted files that processes hold open on the file system of dir.
+func DeletedBytes(pids []int, dir string) (total int64) {
+	var top, stat unix.Stat_t
+	if unix.Stat(dir, &top) != nil {
+		return 0
+	}
+	seen := map[uint64]bool{}
+	for _, pid := range pids {
+		for fd, target := range Descriptors(pid) {
+			if strings.HasSuffix(target, " (deleted)") && unix.Stat(fmt.Sprintf("/proc/%d/fd/%s", pid, fd), &stat) == nil &&
+				stat.Dev == top.Dev && stat.Nlink == 0 && !seen[stat.Ino] {
+				total, seen[stat.Ino] = total+stat.Blocks*512, true
+			}
+		}
+	}
+	return total
+}
+
 // HasDatagrams says whether a UDP socket in a process's network namespace has any waiting to be read.
 func HasDatagrams(pid int, inode uint32) bool {
 	const queuesField, inodeField = 4, 9

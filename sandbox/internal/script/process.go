@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lfbatch/lfbatch/sandbox/internal/fault"
 )
 
 // The descriptors that a Helper's program starts with.
@@ -85,7 +87,10 @@ func (h *Helper) Start() error {
 		Path: fmt.Sprintf("/proc/self/fd/%d", executableFD), Args: []string{"lfbatch-helper"}, Env: []string{},
 		ExtraFiles: append([]*os.File{executable, theirs}, h.files...), SysProcAttr: &h.Attr,
 	}
-	if err := h.cmd.Start(); err != nil {
+	if err = fault.At("start a helper"); err == nil {
+		err = h.cmd.Start()
+	}
+	if err != nil {
 		ours.Close()
 		return fmt.Errorf("start a helper process: %w", err)
 	}
@@ -160,10 +165,18 @@ func (h *Helper) File(fd int64) (int, error) {
 	return copied, nil
 }
 
-// Close ends the process if it still runs, and reaps it.
+// Close ends the process and what is left of its group, and reaps them. An orphan of it would come to this process,
+// and as a zombie would keep a container's pid namespace from ending.
 func (h *Helper) Close() {
-	_ = h.cmd.Process.Kill()
+	if h.cmd.ProcessState != nil {
+		return
+	}
+	group := -h.Pid()
+	_ = unix.Kill(group, unix.SIGKILL)
 	_ = h.cmd.Wait()
+	for err := error(nil); err == nil || errors.Is(err, unix.EINTR); {
+		_, err = unix.Wait4(group, nil, unix.WALL, nil)
+	}
 	h.channel.Close()
 }
 

@@ -14,6 +14,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lfbatch/lfbatch/sandbox/internal/fault"
 )
 
 // The layout of a step, which the interpreters share. It starts with a Record, so that a step can be reported by
@@ -112,6 +114,9 @@ func (p *Program) Try(number uintptr, args ...any) *Step {
 
 // Must adds a call whose failure is reported and ends the program. The purpose goes into the error.
 func (p *Program) Must(purpose string, number uintptr, args ...any) *Step {
+	if fault.At(purpose) != nil {
+		number, args = unix.SYS_CLOSE, []any{-1}
+	}
 	step := p.Try(number, args...)
 	step.Tag, step.purpose = firstFailureTag+uint32(len(p.steps)-1), purpose
 	p.Report(step)
