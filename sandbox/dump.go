@@ -62,6 +62,9 @@ func (d *dump) take(ctx context.Context) (err error) {
 		return err
 	}
 	d.holds.addQuiet(release)
+	if err := d.holdTerminals(); err != nil {
+		return err
+	}
 	if d.listener != nil {
 		d.holds.addQuiet(d.listener.Hold())
 	}

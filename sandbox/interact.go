@@ -39,6 +39,27 @@ func (s *TerminalSize) winsize() *unix.Winsize {
 	return &unix.Winsize{Row: s.Rows, Col: s.Columns}
 }
 
+// holdTerminals keeps the terminals empty for the length of a dump.
+func (d *dump) holdTerminals() error {
+	relays := d.init.Relays()
+	if len(relays) == 0 {
+		return nil
+	}
+	processes, err := d.processes()
+	for _, inner := range relays {
+		relay, running := processes[inner]
+		if !running {
+			continue
+		}
+		if release, err := initd.HoldTerminal(relay.Pid); err == nil {
+			d.holds.addQuiet(release)
+		} else if !errors.Is(err, unix.ESRCH) && !errors.Is(err, unix.EBADF) { // or it has just ended
+			return fmt.Errorf("empty a terminal for the snapshot: %w", err)
+		}
+	}
+	return err
+}
+
 // Signal sends a signal to the process and its group, unless it has ended.
 func (p *Process) Signal(signal syscall.Signal) error {
 	const lastSignal = 64

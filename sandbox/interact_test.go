@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -154,4 +155,26 @@ func TestFreeze(t *testing.T) {
 		b, _ = b.advance(false)
 	}
 	check(t, errors.Join(b.Freeze(), b.Close()))
+}
+
+func TestSnapshotsLeaveABusyTerminalIntact(t *testing.T) {
+	t.Parallel()
+	b := start(t, newEngine(t), Base{})
+	var screen bytes.Buffer
+	p, err := b.Spawn(deadline(t), Command{
+		Argv:     []string{"sh", "-c", "n=0; until [ -e /stop ]; do seq $((n+1)) $((n+5000)); n=$((n+5000)); done"},
+		Terminal: &TerminalSize{24, 80}, Streams: Streams{Stdout: &screen},
+	})
+	check(t, err)
+	for range 6 {
+		s, _ := b.snapshot(true)
+		check(t, fork(t, s).Close())
+	}
+	b.sh("touch /stop")
+	(&session{Process: p, t: t}).exits(0)
+	for i, line := range strings.Split(strings.TrimSuffix(screen.String(), "\r\n"), "\r\n") {
+		if line != strconv.Itoa(i+1) {
+			t.Fatalf("line %d is %q", i+1, line)
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -110,4 +111,53 @@ func resizeRequest(relay int, size unix.Winsize) *script.Program {
 	p.Try(unix.SYS_IOCTL, slave, unix.TIOCSWINSZ, size)
 	p.Exit(0)
 	return p
+}
+
+// Relays lists the pids, in the container, of the relays that run.
+func (c *Client) Relays() (pids []int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range c.processes {
+		if p.Relay > 0 {
+			pids = append(pids, p.Relay)
+		}
+	}
+	return pids
+}
+
+// drainPatience is only used up on a relay that someone has stopped.
+const drainPatience = 5 * time.Second
+
+// HoldTerminal stops the output of a relay's terminal until release is called, and waits for the relay to empty it.
+// CRIU takes unread output out of a terminal and writes it in again, which alters it, and blocks if it no longer fits.
+// pid is the relay's in this process's namespace.
+func HoldTerminal(pid int) (release func(), err error) {
+	relay, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(relay)
+	master, err := unix.PidfdGetfd(relay, masterFD, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(master)
+	slave, err := unix.PidfdGetfd(relay, slaveFD, 0)
+	if err != nil {
+		return nil, err
+	}
+	// These fail only for a terminal that has been hung up, which holds nothing.
+	_ = unix.IoctlSetInt(slave, unix.TCXONC, unix.TCOOFF)
+	release = func() {
+		_ = unix.IoctlSetInt(slave, unix.TCXONC, unix.TCOON)
+		unix.Close(slave)
+	}
+	for began := time.Now(); time.Since(began) < drainPatience; time.Sleep(100 * time.Microsecond) {
+		polled := []unix.PollFd{{Fd: int32(master), Events: unix.POLLIN}, {Fd: int32(relay), Events: unix.POLLIN}}
+		if _, err := unix.Poll(polled, 0); err == nil && (polled[0].Revents == 0 || polled[1].Revents != 0) {
+			return release, nil
+		}
+	}
+	release()
+	return nil, errors.New("its relay has been stopped: send that SIGCONT, or close the terminal")
 }
