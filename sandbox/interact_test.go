@@ -88,6 +88,7 @@ func TestTerminalEndsWithItsCommand(t *testing.T) {
 	b := start(t, newEngine(t), Base{})
 	size := &TerminalSize{24, 80}
 	b.open(Command{Argv: []string{"sh", "-c", "setsid yes & sleep 0.1; exit 3"}, Terminal: size}).exits(3)
+	b.open(Command{Argv: []string{"sh", "-c", "echo > $(tty)"}, Terminal: size, User: "nobody"}).exits(0)
 	b.open(Command{Argv: []string{"missing"}, Terminal: size}).exits(127)
 
 	deaf := b.open(Command{Argv: []string{"sh", "-c", "stty raw -echo; echo deaf; sleep 0.3"}, Terminal: size})

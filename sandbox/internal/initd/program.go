@@ -115,6 +115,7 @@ func (c Command) request(id int) *script.Program {
 	}
 	if c.Terminal != nil {
 		openTerminal(p, *c.Terminal)
+		p.Must("give the user the terminal", unix.SYS_FCHOWN, 0, c.User.ID, -1)
 	}
 	c.User.become(p)
 	p.Must("enter the working folder "+c.Workdir, unix.SYS_CHDIR, c.Workdir)
