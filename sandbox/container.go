@@ -39,6 +39,9 @@ type Container struct {
 	limits    Limits
 	onFrozen  func()
 
+	// helpersGone returns once the processes that restored it have left its cgroup.
+	helpersGone func()
+
 	initPid    int
 	initHandle *os.File // a pidfd
 	reaped     chan struct{}
@@ -144,6 +147,7 @@ func (c *Container) Files() fs.FS { return c.root }
 // Usage reads the container's cgroup. If it finds that a limit was passed, Err says so afterwards.
 func (c *Container) Usage() (Usage, error) {
 	defer c.enforceLimits() //nolint:errcheck // the figures are wanted all the same
+	c.helpersGone()
 	u, err := c.cgroup.Usage()
 	return Usage{Memory: u.Memory, Peak: u.Peak, Kernel: u.Kernel, Anon: u.Anon, CPU: u.CPU}, err
 }
@@ -204,6 +208,7 @@ func (c *Container) Close() error {
 // endProcesses returns when no process is left: a pid namespace's init is the last to go.
 func (c *Container) endProcesses() {
 	c.fail(errClosed)
+	c.helpersGone()
 	if c.initHandle != nil {
 		<-c.reaped
 		c.initHandle.Close()

@@ -95,7 +95,7 @@ func (d *dump) resume() {
 
 func (d *dump) runCRIU(ctx context.Context) error {
 	h := script.NewHelper()
-	h.Must("enter the container's namespaces", unix.SYS_SETNS, h.Must("open the container's init", unix.SYS_PIDFD_OPEN, d.initPid, 0), d.template.ownNamespaces())
+	h.Must("enter the container's namespaces", unix.SYS_SETNS, h.Must("open the container's init", unix.SYS_PIDFD_OPEN, d.initPid, 0), ownNamespaces(d.template.hostNetwork))
 	d.engine.tool.enter(h)
 	if d.hidesPages() {
 		processes, err := d.processes()

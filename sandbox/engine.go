@@ -43,6 +43,7 @@ type Engine struct {
 
 	// chores is clean-up that nobody waits for. Its limit keeps the backlog, and what that holds, small.
 	chores errgroup.Group
+	spares spares
 	undo   undoList
 
 	mu   sync.Mutex
@@ -74,6 +75,7 @@ func open(ctx context.Context, options Options) (_ *Engine, err error) {
 		return nil, errors.New("sandbox.Isolate must be called first")
 	}
 	e := &Engine{live: map[*Container]bool{}}
+	e.spares.ready = map[restorerKind][]func() (*restorer, error){}
 	e.chores.SetLimit(maxChores)
 	defer e.undo.runIfFailed(&err)
 	if e.state, err = openState(options); err != nil {
@@ -98,6 +100,7 @@ func open(ctx context.Context, options Options) (_ *Engine, err error) {
 		return nil, err
 	}
 	e.undo.add(e.tool.close)
+	e.undo.add(e.spares.close)
 	return e, nil
 }
 
@@ -139,9 +142,14 @@ func kernelRelease() string {
 // Memory returns what all live containers and snapshots hold.
 func (e *Engine) Memory() (int64, error) {
 	containers, err := e.cgroup.Charge()
-	var snapshots unix.Statfs_t
-	err = errors.Join(err, unix.Statfs(e.scratch.path(snapshotsDir), &snapshots))
-	return containers + int64(snapshots.Blocks-snapshots.Bfree)*snapshots.Bsize, err
+	snapshots, snapshotsErr := e.snapshotBytes()
+	return containers + snapshots, errors.Join(err, snapshotsErr)
+}
+
+func (e *Engine) snapshotBytes() (int64, error) {
+	var use unix.Statfs_t
+	err := unix.Statfs(e.scratch.path(snapshotsDir), &use)
+	return int64(use.Blocks-use.Bfree) * use.Bsize, err
 }
 
 // Available returns the memory that the machine, and the cgroups that this process is in, can still give.

@@ -79,7 +79,7 @@ type box struct {
 
 func newBox(t *testing.T, create func(Launch) (*Container, error)) *box {
 	t.Helper()
-	b := &box{t: t, out: &lines{whole: make(chan string, 1<<16)}, stderr: &tail{}}
+	b := &box{t: t, out: &lines{whole: make(chan string, 1<<13)}, stderr: &tail{}}
 	var err error
 	b.Container, err = create(Launch{Main: Streams{b.out, b.stderr}})
 	check(t, err)
@@ -191,4 +191,14 @@ func eachWay(t *testing.T, test func(t *testing.T, base Base, live bool)) {
 }
 
 // settle waits for clean-up in the background.
-func settle(t *testing.T, e *Engine) { check(t, e.chores.Wait()) }
+func settle(t *testing.T, e *Engine) {
+	check(t, e.chores.Wait())
+	e.spares.mu.Lock()
+	defer e.spares.mu.Unlock()
+	for _, waiting := range e.spares.ready {
+		for _, spare := range waiting {
+			_, err := spare()
+			check(t, err)
+		}
+	}
+}

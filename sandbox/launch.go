@@ -10,13 +10,11 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lfbatch/lfbatch/memfile"
-	"github.com/lfbatch/lfbatch/sandbox/internal/criu"
-	"github.com/lfbatch/lfbatch/sandbox/internal/exact"
+	"github.com/lfbatch/lfbatch/sandbox/internal/cgroup"
 	"github.com/lfbatch/lfbatch/sandbox/internal/fault"
 	"github.com/lfbatch/lfbatch/sandbox/internal/initd"
 	"github.com/lfbatch/lfbatch/sandbox/internal/script"
@@ -36,9 +34,13 @@ const hostname = "lfbatch"
 
 // Start creates a container, and starts the template's main process in it.
 func (e *Engine) Start(ctx context.Context, template *Template, launch Launch) (*Container, error) {
-	c, err := e.newContainer(template, nil, launch)
+	group, err := e.newCgroup(launch.Limits)
 	if err != nil {
 		return nil, err
+	}
+	c, err := e.newContainer(template, nil, group, launch)
+	if err != nil {
+		return nil, errors.Join(err, group.Remove())
 	}
 	if err = c.startInit(ctx); err == nil {
 		err = c.startLimits()
@@ -52,33 +54,27 @@ func (e *Engine) Start(ctx context.Context, template *Template, launch Launch) (
 	return c, nil
 }
 
-// Fork creates a container that goes on from a snapshot. It waits for one that is still being written.
-func (e *Engine) Fork(ctx context.Context, snapshot *Snapshot, launch Launch) (*Container, error) {
-	source, err := snapshot.ready(ctx)
-	if err != nil {
-		return nil, err
+// newCgroup makes the cgroup for a container.
+func (e *Engine) newCgroup(limits Limits) (cgroup.Group, error) {
+	group := e.cgroup.Child(e.newID())
+	err := group.Create()
+	if err == nil && limits.Pids > 0 {
+		err = group.Enable("pids")
 	}
-	c, err := e.newContainer(source.Value.template, source, launch)
-	if err != nil {
-		return nil, err
+	if err == nil && limits.CPUs > 0 {
+		err = group.Enable("cpu")
 	}
-	if err = c.restore(ctx); err == nil {
-		err = c.startLimits()
+	if err = errors.Join(err, fault.At("create the cgroup")); err != nil {
+		err = errors.Join(err, group.Remove())
 	}
-	if err == nil {
-		err = c.callHook(ctx, fmt.Sprintf("RESEED %d", launch.Seed))
-	}
-	if err != nil {
-		return nil, errors.Join(err, c.Close())
-	}
-	return c, nil
+	return group, err
 }
 
-// newContainer makes all of a container but its processes and mounts. It takes over source, which may be nil.
-func (e *Engine) newContainer(template *Template, source *store.Shared[*image], launch Launch) (_ *Container, err error) {
-	id := e.newID()
+// newContainer makes all of a container but its processes and mounts. It takes over source, which may be nil, and
+// on success the cgroup.
+func (e *Engine) newContainer(template *Template, source *store.Shared[*image], group cgroup.Group, launch Launch) (_ *Container, err error) {
 	c := &Container{
-		engine: e, template: template, source: source, dir: e.scratch.path(containersDir, id), cgroup: e.cgroup.Child(id),
+		engine: e, template: template, source: source, dir: e.scratch.path(containersDir, e.newID()), cgroup: group, helpersGone: func() {},
 		done: make(chan struct{}), busy: make(chan struct{}, 1), onFrozen: launch.Frozen, limits: launch.Limits,
 	}
 	defer c.undo.runIfFailed(&err)
@@ -86,13 +82,6 @@ func (e *Engine) newContainer(template *Template, source *store.Shared[*image], 
 	if source != nil {
 		c.undo.add(source.Release)
 		files, state = source.Value.files, source.Value.init
-	}
-	if err := c.cgroup.Create(); err != nil {
-		return nil, err
-	}
-	c.undo.add(c.cgroup.Remove)
-	if err := errors.Join(c.enableControllers(), fault.At("create the cgroup")); err != nil {
-		return nil, err
 	}
 	if c.upper, err = files.NewUpper(); err != nil {
 		return nil, err
@@ -118,6 +107,7 @@ func (e *Engine) newContainer(template *Template, source *store.Shared[*image], 
 		c.init.Close()
 		return nil, err
 	}
+	c.undo.add(group.Remove)
 	return c, nil
 }
 
@@ -134,22 +124,22 @@ func (c *Container) createControl(identity []byte) error {
 
 // ownNamespaces are those that the engine makes for a container. CRIU runs inside them, and so leaves them alone.
 // Nothing in them can differ between containers, since no workload has the capability to change them.
-func (t *Template) ownNamespaces() int {
-	if t.hostNetwork {
+func ownNamespaces(hostNetwork bool) int {
+	if hostNetwork {
 		return unix.CLONE_NEWUTS
 	}
 	return unix.CLONE_NEWUTS | unix.CLONE_NEWNET
 }
 
-// newLauncher starts the program of a helper that runs in the container's cgroup and new namespaces.
-func (c *Container) newLauncher() (h *script.Helper, cgroupDir *os.File, err error) {
+// newLauncher starts the program of a helper that runs in a container's cgroup and new namespaces.
+func newLauncher(group cgroup.Group, hostNetwork bool) (h *script.Helper, cgroupDir *os.File, err error) {
 	h = script.NewHelper()
-	if cgroupDir, err = c.cgroup.Join(h); err != nil {
+	if cgroupDir, err = group.Join(h); err != nil {
 		return nil, nil, err
 	}
-	h.Must("create namespaces", unix.SYS_UNSHARE, c.template.ownNamespaces())
+	h.Must("create namespaces", unix.SYS_UNSHARE, ownNamespaces(hostNetwork))
 	h.Must("set the host name", unix.SYS_SETHOSTNAME, hostname, len(hostname))
-	if !c.template.hostNetwork {
+	if !hostNetwork {
 		request := [40]byte{'l', 'o', unix.IFNAMSIZ: unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING} // a struct ifreq
 		socket := h.Must("open a socket", unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 		h.Must("bring the loopback up", unix.SYS_IOCTL, socket, unix.SIOCSIFFLAGS, request)
@@ -163,7 +153,7 @@ func (c *Container) startInit(ctx context.Context) error {
 		return err
 	}
 	defer mounts.Close()
-	h, cgroupDir, err := c.newLauncher()
+	h, cgroupDir, err := newLauncher(c.cgroup, c.template.hostNetwork)
 	if err != nil {
 		return err
 	}
@@ -191,72 +181,4 @@ func (c *Container) startInit(ctx context.Context) error {
 		return err
 	}
 	return c.watch(h.Detach())
-}
-
-// criuTimeout is far longer than CRIU takes for all the memory that a machine has. It only ends a hang.
-const criuTimeout = 10 * time.Minute
-
-var errCRIUHung = fmt.Errorf("CRIU did not finish within %v", criuTimeout)
-
-func (c *Container) restore(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, criuTimeout, errCRIUHung)
-	defer cancel()
-	h, cgroupDir, err := c.newLauncher()
-	if err != nil {
-		return err
-	}
-	defer cgroupDir.Close()
-	c.engine.tool.enter(h)
-	supervisor := &exact.Supervisor{Zombies: c.source.Value.zombies}
-	// The restored processes inherit CRIU's filter, listener and all. Their policy comes back with the image.
-	if !c.template.copyRestore {
-		notifyOn(h, supervisor.Rules())
-	}
-	worker, err := criu.Start(h, c.engine.tool.command)
-	if err != nil {
-		return err
-	}
-	defer worker.Close()
-	mounts, err := c.startMounter()
-	if err != nil {
-		return err
-	}
-	defer mounts.Close()
-	if !c.template.copyRestore {
-		if err := c.supervise(ctx, h, supervisor); err != nil {
-			return err
-		}
-	}
-	var resuming undoList
-	err = worker.Restore(ctx, c.source.Value.path(imagesName), c.dir, mountNamespaceOf(mounts.Pid()), func(moment string, pid int) (err error) {
-		defer func() { err = errors.Join(err, fault.At("answer CRIU at "+moment)) }()
-		switch moment {
-		case criu.RootCreated:
-			if err = c.watch(pid); err == nil {
-				c.root, err = mounts.finish(ctx, pid)
-			}
-		case criu.Resuming:
-			if c.listener != nil && !c.engine.unsupervised {
-				// CRIU lets threads go one by one, and the supervisor may need to stop them all.
-				resuming.addQuiet(c.listener.Hold())
-				supervisor.Activate()
-			}
-		}
-		return err
-	})
-	if err = errors.Join(err, resuming.run()); err != nil {
-		return c.explainRestore(err)
-	}
-	c.init.Restored()
-	return nil
-}
-
-func (c *Container) supervise(ctx context.Context, h *script.Helper, supervisor *exact.Supervisor) (err error) {
-	if c.listener, err = takeListener(ctx, h); err != nil {
-		return err
-	}
-	go c.listener.Serve(supervisor.Answer, func(err error) {
-		c.fail(fmt.Errorf("the fork's memory could not be kept exact: %w", err))
-	})
-	return nil
 }

@@ -13,16 +13,6 @@ import (
 	"github.com/lfbatch/lfbatch/sandbox/internal/procfs"
 )
 
-func (c *Container) enableControllers() (err error) {
-	if c.limits.Pids > 0 {
-		err = c.cgroup.Enable("pids")
-	}
-	if c.limits.CPUs > 0 {
-		err = errors.Join(err, c.cgroup.Enable("cpu"))
-	}
-	return err
-}
-
 // headroom is what the engine's own work in a container may take beyond its limits.
 type headroom struct{ memory, tasks int64 }
 
@@ -99,6 +89,10 @@ const patrolInterval = 50 * time.Millisecond
 
 // startLimits applies the limits, and checks on them until the container ends.
 func (c *Container) startLimits() error {
+	if c.limits == (Limits{}) {
+		return nil
+	}
+	c.helpersGone()
 	if err := c.applyLimits(headroom{}); err != nil || (c.limits.Memory == 0 && c.limits.Pids == 0 && c.limits.Disk == 0) {
 		return err
 	}

@@ -109,9 +109,7 @@ func TestMemorySurvivesRebases(t *testing.T) {
 }
 
 func snapshotMemory(t *testing.T, e *Engine) int64 {
-	all, err := e.Memory()
+	size, err := e.snapshotBytes()
 	check(t, err)
-	containers, err := e.cgroup.Charge()
-	check(t, err)
-	return all - containers
+	return size
 }

@@ -45,7 +45,8 @@ func (c *Container) Snapshot(ctx context.Context) (*Snapshot, error) {
 // A frozen container is thawed first, and so runs for a moment.
 func (c *Container) Stop(ctx context.Context) (*Snapshot, error) {
 	defer c.Close()
-	_ = c.Thaw() // if that fails, beginDump says that the container is frozen
+	c.engine.stockSpares(c.template.restorerKind()) // forks are about to follow
+	_ = c.Thaw()                                    // if that fails, beginDump says that the container is frozen
 	d, shared, err := c.beginDump(ctx)
 	if err != nil {
 		return nil, err
@@ -70,6 +71,7 @@ func (c *Container) beginDump(ctx context.Context) (_ *dump, _ *store.Shared[*im
 		}
 	}()
 	began := time.Now()
+	c.helpersGone()
 	if err := cmp.Or(ctx.Err(), c.enforceLimits(), c.Err(), c.init.Frozen()); err != nil {
 		return nil, nil, err
 	}
