@@ -31,7 +31,7 @@ class Network:
 
     def forward(self, x: float, y: float) -> tuple[list[float], float]:
         activations = [math.tanh(unit[0] * x + unit[1] * y + unit[2]) for unit in self.units]
-        logit = self.bias + sum(unit[3] * active for unit, active in zip(self.units, activations))
+        logit = self.bias + sum(unit[3] * active for unit, active in zip(self.units, activations, strict=True))
         return activations, (1 + math.tanh(logit / 2)) / 2
 
     def learn(self, examples: list[Example]) -> None:
@@ -39,7 +39,7 @@ class Network:
             activations, chance_of_ring = self.forward(x, y)
             step = self.rate * (label - chance_of_ring)
             self.bias += step
-            for unit, active in zip(self.units, activations):
+            for unit, active in zip(self.units, activations, strict=True):
                 inner = step * unit[3] * (1 - active * active)
                 unit[0] += inner * x
                 unit[1] += inner * y
