@@ -20,6 +20,7 @@ check .tools/golangci-lint run ./...
 check $bin/ruff check --quiet .
 
 # Each folder of shipped Python is a program of its own, and their modules may share names.
+export MYPYPATH=python # where those that use the client find it
 while read -r folder; do
 	check $bin/mypy --strict --no-error-summary "$folder"/*.py
 done < <(files '*.py' ':!:*testdata/*' | xargs -r dirname | sort -u)

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/lfbatch/lfbatch/runner/spec"
+	"github.com/lfbatch/lfbatch/sandbox/client"
 )
 
 // The exit codes. exitFault outranks exitNodeFailed, which outranks exitCheckFailed.
@@ -48,9 +49,12 @@ func conclude(ctx context.Context, err error) int {
 	var chosen *exitError
 	var problems spec.Problems
 	invalid := errors.As(err, &problems)
+	refusal, refused := errors.AsType[*client.Error](err)
 	switch {
 	case errors.As(err, &chosen):
 		code, err = chosen.code, chosen.err
+	case refused:
+		code = refusalExit(refusal)
 	case invalid:
 		code = exitUsage
 	case ctx.Err() != nil:

@@ -40,6 +40,10 @@ type commands struct {
 	Shell shellCommand `cmd:"" help:"Open a shell, or run a command, in a throw-away fork of a saved node."`
 	Diff  diffCommand  `cmd:"" help:"Show the files that a saved node changed."`
 
+	// Driving forks by hand.
+	Serve   serveCommand   `cmd:"" help:"Run the daemon that keeps sandboxes."`
+	Sandbox sandboxCommand `cmd:"" help:"Create, fork and use sandboxes."`
+
 	// Looking after the machine.
 	Doctor doctorCommand `cmd:"" help:"Prove that this machine can fork."`
 	GC     gcCommand     `cmd:"" name:"gc" help:"Free caches, saved snapshots and what dead runs left behind."`
@@ -67,7 +71,7 @@ func execute(args []string) int {
 		kong.Name("lfbatch"),
 		kong.Description("Run batch jobs whose branches are forks of a running container."),
 		kong.Vars{"version": "lfbatch " + buildVersion(), "state_dir": sandbox.DefaultStateDir, "examples": strings.Join(jobs.Names(), ", ")},
-		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
 	)
 	command, err := parser.Parse(args)
 	if err != nil {

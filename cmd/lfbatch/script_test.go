@@ -21,14 +21,20 @@ import (
 
 const scripts = "../../testdata/script"
 
-// TestScripts drives the real binary. The scripts in the folder "run" fork real containers, so they need root.
-func TestScripts(t *testing.T) {
+// buildBinary returns a folder with lfbatch in it.
+func buildBinary(t *testing.T) string {
 	bin := t.TempDir()
 	build := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-X main.version=v1.2.3", "-o", bin, ".")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("go build: %v\n%s", err, output)
 	}
+	return bin
+}
+
+// TestScripts drives the real binary. The scripts in the folder "run" fork real containers, so they need root.
+func TestScripts(t *testing.T) {
+	bin := buildBinary(t)
 	params := testscript.Params{
 		Dir:                 scripts,
 		RequireExplicitExec: true,

@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/lfbatch/lfbatch/sandbox/client"
+)
+
+type createVerb struct {
+	Image     string     `arg:"" help:"host, a registry reference, oci:DIR, docker-archive:FILE or dir:DIR."`
+	Command   []string   `arg:"" optional:"" help:"The main process, after -- (default: the image's own)."`
+	Name      string     `help:"The sandbox's name."`
+	NoCommand bool       `help:"Start no main process, even if the image has one."`
+	File      []pathFlag `help:"Copy this in before the setup. May be repeated." sep:"none" placeholder:"HOST:PATH"`
+	Mount     []pathFlag `help:"Bind this read-only. May be repeated." sep:"none" placeholder:"HOST:PATH"`
+	Setup     []string   `help:"A shell command that prepares the files, with the host's network. May be repeated." sep:"none" placeholder:"CMD"`
+	processFlags
+	Network string   `help:"none or host." enum:"none,host" default:"none"`
+	Hook    string   `help:"A socket on which the workload hears of snapshots and forks." placeholder:"PATH"`
+	Restore string   `help:"shared, or copy for forks that copy all memory." enum:"shared,copy" default:"shared"`
+	Memory  sizeFlag `help:"Limit the memory of the sandbox, and of each fork." placeholder:"SIZE"`
+	Disk    sizeFlag `help:"Limit what it may write." placeholder:"SIZE"`
+	Pids    int64    `help:"Limit its processes and threads." placeholder:"N"`
+	CPUs    float64  `name:"cpus" help:"Limit its processor time." placeholder:"N"`
+	tableFlags
+}
+
+type processFlags struct {
+	Env     map[string]string `short:"e" help:"Set a variable. May be repeated." mapsep:"none" placeholder:"KEY=VALUE"`
+	Workdir string            `short:"w" help:"The working folder." placeholder:"DIR"`
+	User    string            `short:"u" help:"The user to run as."`
+}
+
+type pathFlag client.Path
+
+func (p *pathFlag) UnmarshalText(text []byte) (err error) {
+	host, container, found := strings.Cut(string(text), ":/")
+	if !found || host == "" {
+		return fmt.Errorf("%q is not HOST:PATH with an absolute PATH, such as ./app:/app", text)
+	}
+	p.Container = "/" + container
+	p.Host, err = filepath.Abs(host)
+	return err
+}
+
+type sizeFlag int64
+
+func (s *sizeFlag) UnmarshalText(text []byte) error {
+	size, err := humanize.ParseBytes(string(text))
+	if err != nil || size == 0 || size > math.MaxInt64 || !strings.HasSuffix(string(text), "B") {
+		return fmt.Errorf("%q is no size: it needs a number and a unit, as in 256MiB or 1.5GB", text)
+	}
+	*s = sizeFlag(size)
+	return nil
+}
+
+func (v *createVerb) Validate() error {
+	if v.NoCommand && len(v.Command) > 0 {
+		return fmt.Errorf("--no-command cannot go with the command %q", v.Command[0])
+	}
+	return nil
+}
+
+func (v *createVerb) Run(ctx context.Context, c *client.Client) error {
+	request := client.CreateRequest{
+		Image: v.Image, Name: v.Name, Files: clientPaths(v.File), Mounts: clientPaths(v.Mount),
+		Env: v.Env, Workdir: v.Workdir, User: v.User, Network: v.Network, Hook: v.Hook, Restore: v.Restore,
+		Limits: client.Limits{Memory: int64(v.Memory), Disk: int64(v.Disk), Pids: v.Pids, CPUs: v.CPUs},
+	}
+	if v.NoCommand || len(v.Command) > 0 {
+		request.Command = append([]string{}, v.Command...)
+	}
+	for _, line := range v.Setup {
+		request.Setup = append(request.Setup, []string{"/bin/sh", "-c", line})
+	}
+	if kind, place, _ := strings.Cut(v.Image, ":"); place != "" && slices.Contains([]string{"dir", "oci", "docker-archive"}, kind) {
+		absolute, err := filepath.Abs(place)
+		if err != nil {
+			return err
+		}
+		request.Image = kind + ":" + absolute
+	}
+	box, err := c.Create(ctx, request)
+	return v.printID(box.ID, box, err)
+}
+
+func clientPaths(flags []pathFlag) (paths []client.Path) {
+	for _, flag := range flags {
+		paths = append(paths, client.Path(flag))
+	}
+	return paths
+}

@@ -1,0 +1,54 @@
+"""Fork running containers, through the daemon that `lfbatch serve` starts.
+
+    with lfbatch.Client().create("host", ["sleep", "infinity"]) as box, box.fork(10) as forks:
+        print([fork.exec("cat /.lfbatch/node.json").stdout for fork in forks])
+
+All objects may be shared between threads.
+"""
+
+from ._client import Client
+from ._errors import (
+    Ambiguous,
+    CommandFailed,
+    CommandTimeout,
+    DaemonError,
+    Error,
+    InvalidRequest,
+    NameInUse,
+    NoDaemon,
+    NotFound,
+    TooLarge,
+    TooMany,
+    WorkloadError,
+    WrongState,
+)
+from ._sandbox import Forks, Result, Sandbox
+from ._types import Cost, Info, Limits, Snapshot, Stats, Status, Timing, Usage
+
+__all__ = [
+    "Ambiguous",
+    "Client",
+    "CommandFailed",
+    "CommandTimeout",
+    "Cost",
+    "DaemonError",
+    "Error",
+    "Forks",
+    "Info",
+    "InvalidRequest",
+    "Limits",
+    "NameInUse",
+    "NoDaemon",
+    "NotFound",
+    "Result",
+    "Sandbox",
+    "Snapshot",
+    "Stats",
+    "Status",
+    "Timing",
+    "TooLarge",
+    "TooMany",
+    "Usage",
+    "WorkloadError",
+    "WrongState",
+]

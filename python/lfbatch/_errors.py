@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._sandbox import Result
+
+
+class Error(Exception):
+    """The base of this package's exceptions."""
+
+
+class NoDaemon(Error):
+    """The daemon cannot be reached, is shutting down, or went away during a request."""
+
+
+class InvalidRequest(Error):
+    """An argument makes no sense."""
+
+
+class Ambiguous(Error):
+    """Several ids begin with the prefix."""
+
+
+class NotFound(Error):
+    """There is no such sandbox, snapshot or file."""
+
+
+class NameInUse(Error):
+    """Another sandbox or snapshot has the name."""
+
+
+class WrongState(Error):
+    """The sandbox is not in a state for this, or left that state meanwhile."""
+
+
+class TooLarge(Error):
+    """The request, or the output that the client has yet to read, is too large."""
+
+
+class TooMany(Error):
+    """There is no room for so many running sandboxes."""
+
+
+class WorkloadError(Error):
+    """The sandbox's own doing, such as a failing setup command or a resource that cannot be forked."""
+
+
+class DaemonError(Error):
+    """A fault of the machine or of lfbatch."""
+
+
+class CommandFailed(Error):
+    """A command that was run with check=True did not exit with 0."""
+
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message, result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class CommandTimeout(CommandFailed):
+    """A command was killed at its timeout. The result has its output until then."""
+
+
+_BY_CODE: dict[str, type[Error]] = {
+    "invalid": InvalidRequest,
+    "not_allowed": InvalidRequest,
+    "ambiguous": Ambiguous,
+    "not_found": NotFound,
+    "name_in_use": NameInUse,
+    "wrong_state": WrongState,
+    "too_large": TooLarge,
+    "too_many": TooMany,
+    "workload": WorkloadError,
+    "shutting_down": NoDaemon,
+}
+
+
+def from_answer(failure: dict[str, str]) -> Error:
+    return _BY_CODE.get(failure["code"], DaemonError)(failure["message"])

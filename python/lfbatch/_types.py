@@ -1,0 +1,122 @@
+"""The daemon's answers. Fields are named as in its OpenAPI file, and None stands for what was not measured."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal, TypeVar
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Bounds on one sandbox, and on each of its forks by itself."""
+
+    memory_bytes: int | None = None
+    disk_bytes: int | None = None
+    pids: int | None = None
+    cpus: float | None = None
+
+
+@dataclass(frozen=True)
+class Info:
+    """A sandbox at one instant."""
+
+    id: str
+    name: str | None
+    parent: str | None
+    depth: int
+    state: Literal["running", "frozen", "stopped", "lost", "deleted"]
+    error: str | None
+    image: str
+    limits: Limits | None
+    created_at: str
+    exit_code: int | None
+    processes: int | None
+    memory_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What taking a snapshot cost."""
+
+    pause_ms: float
+    snapshot_ms: float
+    pages: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """An instant that a sandbox can go back to."""
+
+    id: str
+    name: str | None
+    sandbox: str
+    state: Literal["writing", "ready", "failed"]
+    error: str | None
+    created_at: str
+    cost: Cost | None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The parts of what a sandbox holds."""
+
+    memory_peak_bytes: int | None
+    memory_kernel_bytes: int | None
+    memory_anon_bytes: int
+    memory_shared_bytes: int
+    disk_bytes: int
+    cpu_ms: float
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One operation on a sandbox."""
+
+    operation: Literal["create", "restore", "snapshot", "stop", "save", "load"]
+    started_at: str
+    duration_ms: float
+    cost: Cost | None
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What a sandbox holds, and how long its latest operations took."""
+
+    sandbox: Info
+    usage: Usage | None
+    timings: list[Timing]
+
+
+@dataclass(frozen=True)
+class Status:
+    """The daemon's totals."""
+
+    version: str
+    kernel: str
+    criu: str
+    cgroup: str
+    started_at: str
+    running: int
+    frozen: int
+    stopped: int
+    lost: int
+    max_sandboxes: int
+    snapshots: int
+    memory_total_bytes: int
+    memory_available_bytes: int
+
+
+_Answer = TypeVar("_Answer", Limits, Info, Cost, Snapshot, Usage, Timing, Stats, Status)
+_NESTED: dict[str, Any] = {"limits": Limits, "cost": Cost, "usage": Usage, "sandbox": Info, "timings": Timing}
+
+
+def parse(kind: type[_Answer], answer: dict[str, Any]) -> _Answer:
+    """Ignores the fields that a newer daemon adds."""
+    return kind(**{field.name: _nested(field.name, answer.get(field.name)) for field in fields(kind)})
+
+
+def _nested(name: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_nested(name, item) for item in value]
+    return parse(_NESTED[name], value) if isinstance(value, dict) else value

@@ -1,0 +1,58 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+
+	"github.com/lfbatch/lfbatch/sandbox/internal/archive"
+)
+
+const tarType = "application/x-tar"
+
+func filesAt(sandbox, path string) string {
+	return at(sandbox) + "/files?path=" + url.QueryEscape(path)
+}
+
+// CopyIn copies a local file or folder to an absolute path in a sandbox. As with cp -r, it goes into a folder that
+// exists, and otherwise takes that name.
+func (c *Client) CopyIn(ctx context.Context, sandbox, local, path string) error {
+	local, err := filepath.Abs(local)
+	if err != nil {
+		return err
+	}
+	target, err := filepath.EvalSymlinks(local)
+	if err != nil {
+		return err
+	}
+	reader, writer := io.Pipe()
+	packed := make(chan error, 1)
+	go func() {
+		err := archive.Pack(ctx, writer, os.DirFS("/"), archive.Relative(target), filepath.Base(local))
+		writer.CloseWithError(err)
+		packed <- err
+	}()
+	body, err := c.open(ctx, http.MethodPut, filesAt(sandbox, path), tarType, reader)
+	reader.Close()
+	if err == nil {
+		err = body.Close()
+	}
+	if packErr := <-packed; packErr != nil && !errors.Is(packErr, io.ErrClosedPipe) {
+		return packErr
+	}
+	return err
+}
+
+// CopyOut is the reverse of CopyIn. Links are copied as links, and nothing is written outside the destination.
+func (c *Client) CopyOut(ctx context.Context, sandbox, path, local string) error {
+	body, err := c.open(ctx, http.MethodGet, filesAt(sandbox, path), tarType, nil)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	return archive.Unpack(body, local, os.OpenRoot)
+}

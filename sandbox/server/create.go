@@ -1,0 +1,130 @@
+//go:build linux
+
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lfbatch/lfbatch/sandbox"
+	"github.com/lfbatch/lfbatch/sandbox/client"
+)
+
+func (s *server) create(ctx context.Context, _ target, request client.CreateRequest) (client.Sandbox, error) {
+	base, err := baseOf(request)
+	if err != nil {
+		return client.Sandbox{}, err
+	}
+	boxes, err := s.reserve(client.Sandbox{Image: request.Image, Limits: request.Limits}, 1, func(int) string { return request.Name })
+	if err != nil {
+		return client.Sandbox{}, err
+	}
+	c, err := s.boot(ctx, boxes[0], base)
+	born, err := s.publish(ctx, boxes, []*sandbox.Container{c}, err)
+	if err != nil {
+		return client.Sandbox{}, err
+	}
+	return born[0], nil
+}
+
+func (s *server) boot(ctx context.Context, b *box, base sandbox.Base) (c *sandbox.Container, err error) {
+	began := time.Now()
+	if b.template, err = s.engine.Prepare(ctx, base, nil); err != nil {
+		return nil, err
+	}
+	if c, err = s.engine.Start(context.WithoutCancel(ctx), b.template, b.launch()); err != nil {
+		return nil, err
+	}
+	s.time(b, "create", began, nil)
+	// By now the engine has said so, if the main process could not be run at all.
+	if complaint, found := strings.CutPrefix(b.output.lastError(), "lfbatch: cannot "); found {
+		return c, refuse(client.Workload, "cannot %s", strings.TrimSpace(complaint))
+	}
+	return c, nil
+}
+
+// launch gives a container a new seed. Commands that were running at its snapshot print to the sandbox's output.
+func (b *box) launch() sandbox.Launch {
+	seed := rand.Uint32()
+	identity, _ := json.Marshal(map[string]any{"id": b.ID, "name": b.Name, "parent": b.Parent, "depth": b.Depth, "seed": seed}) // it cannot fail
+	streams := streamsTo(b.output.add)
+	return sandbox.Launch{Limits: sandbox.Limits(b.Limits), Identity: identity, Seed: seed, Main: streams, Background: streams}
+}
+
+func baseOf(r client.CreateRequest) (sandbox.Base, error) {
+	env, envErr := envList(r.Env)
+	files, filesErr := pathsOf("files", r.Files)
+	mounts, mountsErr := pathsOf("mounts", r.Mounts)
+	err := errors.Join(checkImage(r.Image), envErr, filesErr, mountsErr,
+		checkChoice("network", r.Network, "none", "host"), checkChoice("restore", r.Restore, "shared", "copy"))
+	if slices.ContainsFunc(r.Setup, func(argv []string) bool { return len(argv) == 0 }) {
+		err = errors.Join(err, refuse(client.Invalid, "setup: each command needs a program to run"))
+	}
+	if l := r.Limits; l.Memory < 0 || l.Disk < 0 || l.Pids < 0 || l.CPUs < 0 {
+		err = errors.Join(err, refuse(client.Invalid, "limits cannot be negative: leave one out for none"))
+	}
+	return sandbox.Base{
+		Image: r.Image, Files: files, Mounts: mounts, Setup: r.Setup, Command: r.Command, Env: env, Workdir: r.Workdir,
+		User: r.User, HostNetwork: r.Network == "host", Hook: r.Hook, CopyRestore: r.Restore == "copy",
+	}, err
+}
+
+func checkImage(image string) error {
+	if image == "" {
+		return refuse(client.Invalid, "image is missing: write host, a reference such as python:3.12-slim, oci:DIR, docker-archive:FILE or dir:DIR")
+	}
+	if kind, place, _ := strings.Cut(image, ":"); slices.Contains([]string{"dir", "oci", "docker-archive"}, kind) {
+		return checkHostPath("image", place)
+	}
+	return nil
+}
+
+func checkHostPath(field, host string) error {
+	if !path.IsAbs(host) {
+		return refuse(client.Invalid, "%s: %q must be an absolute path on the daemon's machine", field, host)
+	}
+	if _, err := os.Stat(host); err != nil {
+		return refuse(client.Invalid, "%s: the daemon cannot use %s: %v", field, host, errors.Unwrap(err))
+	}
+	return nil
+}
+
+func checkContainerPath(field, name string) error {
+	if !path.IsAbs(name) || strings.ContainsRune(name, 0) {
+		return refuse(client.Invalid, "%s: %q must be an absolute path in the sandbox", field, name)
+	}
+	return nil
+}
+
+func pathsOf(field string, pairs []client.Path) (paths []sandbox.Path, err error) {
+	for _, pair := range pairs {
+		err = errors.Join(err, checkHostPath(field, pair.Host), checkContainerPath(field, pair.Container))
+		paths = append(paths, sandbox.Path{Host: path.Clean(pair.Host), Container: path.Clean(pair.Container)})
+	}
+	return paths, err
+}
+
+func checkChoice(field, value, usual, other string) error {
+	if value != "" && value != usual && value != other {
+		return refuse(client.Invalid, "%s must be %s or %s, not %q", field, usual, other, value)
+	}
+	return nil
+}
+
+func envList(env map[string]string) (list []string, err error) {
+	for _, key := range slices.Sorted(maps.Keys(env)) {
+		if key == "" || strings.ContainsAny(key, "=\x00") {
+			return nil, refuse(client.Invalid, "env: %q cannot be the name of a variable", key)
+		}
+		list = append(list, key+"="+env[key])
+	}
+	return list, nil
+}

@@ -1,0 +1,434 @@
+openapi: 3.1.0
+info:
+  title: lfbatch sandboxes
+  version: '1'
+  description: >-
+    Served by `lfbatch serve` on a unix socket. Whoever can open the socket is as good as root. A JSON body may have up
+    to 16 MiB, and no unknown field. What was not measured is left out.
+paths:
+  /v1/openapi.yaml:
+    get:
+      operationId: describe
+      summary: This file.
+      responses:
+        '200':
+          description: Done.
+          content: {application/yaml: {schema: {type: string}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/status:
+    get:
+      operationId: status
+      summary: Totals for the machine.
+      responses:
+        '200':
+          description: Done.
+          content: {application/json: {schema: {$ref: '#/components/schemas/Status'}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/tree:
+    get:
+      operationId: tree
+      summary: The sandboxes and their deleted ancestors, each followed by its descendants.
+      responses:
+        '200':
+          description: Done.
+          content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Sandbox'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/clean:
+    post:
+      operationId: clean
+      summary: Delete the sandboxes that are stopped or lost, and list them as they were.
+      responses:
+        '200':
+          description: Done.
+          content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Sandbox'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/commands/{command}:
+    parameters: [{$ref: '#/components/parameters/command'}]
+    post:
+      operationId: control
+      summary: Resize, feed or signal a running command, in that order.
+      requestBody:
+        content: {application/json: {schema: {$ref: '#/components/schemas/Control'}}}
+      responses:
+        '204':
+          description: Done.
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/sandboxes:
+    get:
+      operationId: list
+      summary: The sandboxes, oldest first.
+      responses:
+        '200':
+          description: Done.
+          content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Sandbox'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+    post:
+      operationId: create
+      summary: Start a sandbox.
+      requestBody:
+        content: {application/json: {schema: {$ref: '#/components/schemas/CreateRequest'}}}
+      responses:
+        '201':
+          description: Done.
+          content: {application/json: {schema: {$ref: '#/components/schemas/Sandbox'}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/sandboxes/{sandbox}:
+    parameters: [{$ref: '#/components/parameters/sandbox'}]
+    get:
+      operationId: get
+      summary: One sandbox.
+      responses:
+        '200':
+          description: Done.
+          content: {application/json: {schema: {$ref: '#/components/schemas/Sandbox'}}}
+        default: {$ref: '#/components/responses/Failure'}
+    delete:
+      operationId: delete
+      summary: End a sandbox and free its snapshots. Its children run on.
+      responses:
+        '204':
+          description: Done.
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/sandboxes/{sandbox}/stats:
+    parameters: [{$ref: '#/components/parameters/sandbox'}]
+    get:
+      operationId: stats
+      summary: Usage and timings.
+      responses:
+        '200':
+          description: Done.
+          content: {application/json: {schema: {$ref: '#/components/schemas/Stats'}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/sandboxes/{sandbox}/fork:
+    parameters: [{$ref: '#/components/parameters/sandbox'}]
+    post:
+      operationId: fork
+      summary: Make running copies, all or none.
+      requestBody:
+        content: {application/json: {schema: {$ref: '#/components/schemas/ForkRequest'}}}
+      responses:
+        '201':
+          description: Done.
+          content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Sandbox'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/sandboxes/{sandbox}/snapshots:
+    parameters: [{$ref: '#/components/parameters/sandbox'}]
+    get:
+      operationId: listSnapshots
+      summary: A sandbox's snapshots, oldest first.
+      responses:
+        '200':
+          description: Done.
+          content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Snapshot'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+    post:
+      operationId: snapshot
+      summary: Take a live snapshot.
+      requestBody:
+        content: {application/json: {schema: {$ref: '#/components/schemas/SnapshotRequest'}}}
+      responses:
+        '201':
+          description: Done.
+          content: {application/json: {schema: {$ref: '#/components/schemas/Snapshot'}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/sandboxes/{sandbox}/snapshots/{snapshot}:
+    parameters: [{$ref: '#/components/parameters/sandbox'}, {$ref: '#/components/parameters/snapshot'}]
+    delete:
+      operationId: deleteSnapshot
+      summary: Free a snapshot. Its forks run on.
+      responses:
+        '204':
+          description: Done.
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/sandboxes/{sandbox}/rollback:
+    parameters: [{$ref: '#/components/parameters/sandbox'}]
+    post:
+      operationId: rollback
+      summary: Go back to a snapshot, and run.
+      requestBody:
+        content: {application/json: {schema: {$ref: '#/components/schemas/Rollback'}}}
+      responses:
+        '200':
+          description: Done.
+          content: {application/json: {schema: {$ref: '#/components/schemas/Sandbox'}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/sandboxes/{sandbox}/freeze:
+    parameters: [{$ref: '#/components/parameters/sandbox'}]
+    post:
+      operationId: freeze
+      summary: Pause a running sandbox.
+      responses:
+        '200':
+          description: Done.
+          content: {application/json: {schema: {$ref: '#/components/schemas/Sandbox'}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/sandboxes/{sandbox}/thaw:
+    parameters: [{$ref: '#/components/parameters/sandbox'}]
+    post:
+      operationId: thaw
+      summary: Let a frozen sandbox go on.
+      responses:
+        '200':
+          description: Done.
+          content: {application/json: {schema: {$ref: '#/components/schemas/Sandbox'}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/sandboxes/{sandbox}/stop:
+    parameters: [{$ref: '#/components/parameters/sandbox'}]
+    post:
+      operationId: stop
+      summary: Take the last snapshot, end the processes and write the snapshot to disk.
+      responses:
+        '200':
+          description: Done.
+          content: {application/json: {schema: {$ref: '#/components/schemas/Sandbox'}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/sandboxes/{sandbox}/start:
+    parameters: [{$ref: '#/components/parameters/sandbox'}]
+    post:
+      operationId: start
+      summary: Let a stopped sandbox go on.
+      responses:
+        '200':
+          description: Done.
+          content: {application/json: {schema: {$ref: '#/components/schemas/Sandbox'}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/sandboxes/{sandbox}/stdin:
+    parameters: [{$ref: '#/components/parameters/sandbox'}]
+    post:
+      operationId: send
+      summary: Write to the main process's standard input.
+      requestBody:
+        content: {application/json: {schema: {$ref: '#/components/schemas/Input'}}}
+      responses:
+        '204':
+          description: Done.
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/sandboxes/{sandbox}/exec:
+    parameters: [{$ref: '#/components/parameters/sandbox'}]
+    post:
+      operationId: exec
+      summary: Run a command. Hanging up ends it.
+      requestBody:
+        content: {application/json: {schema: {$ref: '#/components/schemas/Exec'}}}
+      responses:
+        '200':
+          description: One event to a line.
+          content: {application/x-ndjson: {schema: {$ref: '#/components/schemas/Event'}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/sandboxes/{sandbox}/output:
+    parameters: [{$ref: '#/components/parameters/sandbox'}, {$ref: '#/components/parameters/follow'}]
+    get:
+      operationId: output
+      summary: The main process's recent output.
+      responses:
+        '200':
+          description: One event to a line.
+          content: {application/x-ndjson: {schema: {$ref: '#/components/schemas/Event'}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/sandboxes/{sandbox}/files:
+    parameters: [{$ref: '#/components/parameters/sandbox'}, {$ref: '#/components/parameters/path'}]
+    get:
+      operationId: download
+      summary: Copy a file or a folder out, as a tar stream with one top entry.
+      responses:
+        '200':
+          description: Done.
+          content: {application/x-tar: {schema: {}}}
+        default: {$ref: '#/components/responses/Failure'}
+    put:
+      operationId: upload
+      summary: Unpack a tar stream into the folder at path, or else give its top entry that name.
+      requestBody:
+        content: {application/x-tar: {schema: {}}}
+      responses:
+        '204':
+          description: Done.
+        default: {$ref: '#/components/responses/Failure'}
+components:
+  parameters:
+    sandbox: {name: sandbox, in: path, required: true, schema: {type: string}, description: 'A name, an id or a unique prefix of an id.'}
+    snapshot: {name: snapshot, in: path, required: true, schema: {type: string}, description: 'A name, an id or a unique prefix of an id.'}
+    command: {name: command, in: path, required: true, schema: {type: string}, description: From the first event of an exec.}
+    path: {name: path, in: query, required: true, schema: {type: string}, description: An absolute path in the sandbox.}
+    follow: {name: follow, in: query, schema: {type: boolean}, description: Go on until the main process ends or the sandbox stops.}
+  responses:
+    Failure:
+      description: >-
+        400 invalid or ambiguous; 404 not_found; 405 not_allowed; 409 name_in_use or wrong_state; 413 too_large;
+        422 workload; 429 too_many; 500 internal; 503 shutting_down.
+      content: {application/json: {schema: {$ref: '#/components/schemas/Error'}}}
+  schemas:
+    Sandbox:
+      type: object
+      required: [id, depth, state, image, created_at]
+      properties:
+        id: {type: string}
+        name: {type: string}
+        parent: {type: string, description: 'An id.'}
+        depth: {type: integer}
+        state: {type: string, enum: [running, frozen, stopped, lost, deleted]}
+        error: {type: string}
+        image: {type: string}
+        limits: {$ref: '#/components/schemas/Limits'}
+        created_at: {type: string, format: date-time}
+        exit_code: {type: integer, description: 'Of the main process, once it has ended.'}
+        processes: {type: integer}
+        memory_bytes: {type: integer, description: 'Its own, without what it shares.'}
+    Limits:
+      type: object
+      properties:
+        memory_bytes: {type: integer}
+        disk_bytes: {type: integer}
+        pids: {type: integer}
+        cpus: {type: number}
+    Path:
+      type: object
+      required: [host, container]
+      properties:
+        host: {type: string, description: 'Absolute, on the machine of the daemon.'}
+        container: {type: string}
+    CreateRequest:
+      type: object
+      required: [image]
+      properties:
+        image: {type: string}
+        name: {type: string}
+        command: {type: array, items: {type: string}, description: 'Left out for that of the image, empty for none.'}
+        files: {type: array, items: {$ref: '#/components/schemas/Path'}}
+        mounts: {type: array, items: {$ref: '#/components/schemas/Path'}}
+        setup: {type: array, items: {type: array, items: {type: string}}}
+        env: {type: object, additionalProperties: {type: string}}
+        workdir: {type: string}
+        user: {type: string}
+        network: {type: string, enum: [none, host]}
+        hook: {type: string}
+        restore: {type: string, enum: [shared, copy]}
+        limits: {$ref: '#/components/schemas/Limits'}
+    ForkRequest:
+      type: object
+      required: [count]
+      properties:
+        count: {type: integer, minimum: 1}
+        name: {type: string, description: 'Several forks are named NAME-0, NAME-1 and so on.'}
+        snapshot: {type: string, description: 'Fork this in place of the present state.'}
+    SnapshotRequest:
+      type: object
+      properties:
+        name: {type: string}
+        no_wait: {type: boolean, description: 'Answer as soon as the sandbox runs again.'}
+    Snapshot:
+      type: object
+      required: [id, sandbox, state, created_at]
+      properties:
+        id: {type: string}
+        name: {type: string}
+        sandbox: {type: string}
+        state: {type: string, enum: [writing, ready, failed]}
+        error: {type: string}
+        created_at: {type: string, format: date-time}
+        cost: {$ref: '#/components/schemas/Cost'}
+    Cost:
+      type: object
+      required: [pause_ms, snapshot_ms, pages, bytes]
+      properties:
+        pause_ms: {type: number}
+        snapshot_ms: {type: number}
+        pages: {type: integer}
+        bytes: {type: integer}
+    Rollback:
+      type: object
+      required: [snapshot]
+      properties:
+        snapshot: {type: string}
+    Stats:
+      type: object
+      required: [sandbox, timings]
+      properties:
+        sandbox: {$ref: '#/components/schemas/Sandbox'}
+        usage: {$ref: '#/components/schemas/Usage'}
+        timings: {type: array, items: {$ref: '#/components/schemas/Timing'}}
+    Usage:
+      type: object
+      required: [memory_anon_bytes, memory_shared_bytes, disk_bytes, cpu_ms]
+      properties:
+        memory_peak_bytes: {type: integer}
+        memory_kernel_bytes: {type: integer}
+        memory_anon_bytes: {type: integer}
+        memory_shared_bytes: {type: integer}
+        disk_bytes: {type: integer}
+        cpu_ms: {type: number}
+    Timing:
+      type: object
+      required: [operation, started_at, duration_ms]
+      properties:
+        operation: {type: string, enum: [create, restore, snapshot, stop, save, load]}
+        started_at: {type: string, format: date-time}
+        duration_ms: {type: number}
+        cost: {$ref: '#/components/schemas/Cost'}
+    Status:
+      type: object
+      required: [version, kernel, criu, cgroup, started_at, running, frozen, stopped, lost, max_sandboxes, snapshots, memory_total_bytes, memory_available_bytes]
+      properties:
+        version: {type: string}
+        kernel: {type: string}
+        criu: {type: string}
+        cgroup: {type: string}
+        started_at: {type: string, format: date-time}
+        running: {type: integer}
+        frozen: {type: integer}
+        stopped: {type: integer}
+        lost: {type: integer}
+        max_sandboxes: {type: integer}
+        snapshots: {type: integer}
+        memory_total_bytes: {type: integer}
+        memory_available_bytes: {type: integer}
+    Exec:
+      type: object
+      required: [command]
+      properties:
+        command: {type: array, items: {type: string}}
+        env: {type: object, additionalProperties: {type: string}}
+        workdir: {type: string}
+        user: {type: string}
+        stdin: {type: string, contentEncoding: base64, description: 'All of the input.'}
+        open_stdin: {type: boolean, description: 'Take input by control requests.'}
+        terminal: {$ref: '#/components/schemas/Size'}
+        timeout_ms: {type: integer}
+    Size:
+      type: object
+      required: [rows, columns]
+      properties:
+        rows: {type: integer}
+        columns: {type: integer}
+    Control:
+      type: object
+      properties:
+        resize: {$ref: '#/components/schemas/Size'}
+        stdin: {type: string, contentEncoding: base64}
+        close_stdin: {type: boolean, description: 'This hangs a terminal up.'}
+        signal: {type: integer, minimum: 1, maximum: 64}
+    Input:
+      type: object
+      required: [stdin]
+      properties:
+        stdin: {type: string, contentEncoding: base64}
+    Event:
+      type: object
+      description: It has one field. The last event of a stream has end or error.
+      properties:
+        command: {type: string, description: 'The first event of an exec.'}
+        stdout: {type: string, contentEncoding: base64}
+        stderr: {type: string, contentEncoding: base64}
+        end: {$ref: '#/components/schemas/End'}
+        error: {$ref: '#/components/schemas/Error'}
+    End:
+      type: object
+      properties:
+        exit_code: {type: integer, description: 'Left out if the process has not ended.'}
+        timed_out: {type: boolean}
+    Error:
+      type: object
+      required: [code, message]
+      properties:
+        code: {type: string, enum: [invalid, ambiguous, not_found, not_allowed, name_in_use, wrong_state, too_large, too_many, workload, shutting_down, internal]}
+        message: {type: string}

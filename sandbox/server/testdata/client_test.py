@@ -1,0 +1,90 @@
+import os
+import pickle
+import tempfile
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import lfbatch
+
+
+class ClientTest(unittest.TestCase):
+    def setUp(self):
+        self.client = lfbatch.Client()
+        self.box = self.client.create("host", ["cat"], name="box", limits=lfbatch.Limits(memory_bytes=1 << 28))
+        self.addCleanup(self.box.delete)
+
+    def test_with_deletes_forks_even_on_error(self):
+        with self.assertRaises(ZeroDivisionError), self.box.fork(4, name="f") as forks:
+            forks[0].delete()
+            kept = forks.pop()
+            raise ZeroDivisionError
+        self.assertEqual([(info.name, info.depth) for info in self.client.tree()], [("box", 0), ("f-3", 1)])
+        self.assertEqual(self.client.get(kept.id[:10]), kept)
+        kept.stop()
+        self.assertEqual([info.id for info in self.client.clean()], [kept.id])
+
+    def test_threads(self):
+        def work(number):
+            with self.box.fork() as (fork,):
+                return [fork.exec("cat", stdin=f"{number} {i}").stdout for i in range(5)]
+
+        with ThreadPoolExecutor(6) as pool:
+            self.assertEqual(list(pool.map(work, range(6))), [[f"{n} {i}" for i in range(5)] for n in range(6)])
+        self.assertEqual(pickle.loads(pickle.dumps(self.box)).info().limits.memory_bytes, 1 << 28)
+
+    def test_errors(self):
+        for kind, call in [
+            (lfbatch.NotFound, lambda: self.client.get("no/body")),
+            (lfbatch.NameInUse, lambda: self.box.fork(name="box")),
+            (lfbatch.WrongState, self.box.thaw),
+            (lfbatch.TooMany, lambda: self.box.fork(10**6)),
+            (lfbatch.TooLarge, lambda: self.box.send(bytes(17 << 20))),
+            (lfbatch.InvalidRequest, lambda: self.box.fork(0)),
+            (lfbatch.InvalidRequest, lambda: self.box.read_file("/tmp")),
+            (lfbatch.WorkloadError, lambda: self.client.create("host", ["missing"])),
+            (lfbatch.CommandTimeout, lambda: self.box.exec("sleep 1000", timeout=0.01)),
+            (TimeoutError, lambda: next(self.box.attach(timeout=0.05))),
+        ]:
+            self.assertRaises(kind, call)
+        with self.assertRaisesRegex(lfbatch.CommandFailed, "exited with 3: why") as caught:
+            self.box.exec("printf '\\377'; echo why >&2; exit 3", check=True)
+        self.assertEqual(caught.exception.result.stdout_bytes, b"\xff")
+        with tempfile.TemporaryDirectory() as empty, self.assertRaisesRegex(lfbatch.NoDaemon, "lfbatch serve"):
+            lfbatch.Client(empty + "/socket").list()
+
+    def test_state(self):
+        self.box.send("one\n")
+        self.assertEqual(next(self.box.attach()), "one")
+        self.box.write_file("/tmp/f é", "before")
+        snapshot = self.box.snapshot("s")
+        self.box.write_file("/tmp/f é", "after")
+        self.box.freeze()
+        self.assertEqual(self.client.status().frozen, 1)
+        self.box.rollback(snapshot)
+        self.assertEqual((self.box.read_file("/tmp/f é"), self.box.output()), (b"before", "one\n"))
+        self.assertEqual(self.box.snapshots(), [snapshot])
+        self.box.delete_snapshot("s")
+        self.box.stop()
+        self.box.start()
+        timings = self.box.stats().timings
+        self.assertEqual([t.operation for t in timings], ["create", "snapshot", "restore", "stop", "save", "restore"])
+        self.assertEqual(timings[1].cost, snapshot.cost)
+
+    def test_copies(self):
+        with tempfile.TemporaryDirectory() as local, tempfile.TemporaryDirectory() as decoy:
+            app, data = Path(local, "app"), os.urandom(3 << 20)
+            (app / "sub").mkdir(parents=True)
+            (app / "sub/a").write_bytes(data)
+            os.link(app / "sub/a", app / "twin")
+            (app / "link").symlink_to(decoy)
+            self.box.copy_in(app, "/opt-app")
+            self.box.copy_out("/opt-app", f"{local}/back")
+            self.assertEqual([Path(local, "back", name).read_bytes() for name in ("sub/a", "twin")], [data, data])
+            self.box.copy_out("/opt-app", local)
+            self.box.exec("cd /opt-app; rm link; mkdir link; touch link/file", check=True)
+            self.assertRaises(lfbatch.InvalidRequest, self.box.copy_out, "/opt-app", local)
+            self.assertEqual(os.listdir(decoy), [])
+
+
+unittest.main()
