@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -154,6 +155,8 @@ func (d *daemon) raw(method, path, body string) *http.Response {
 	return must(transport.RoundTrip(must(http.NewRequest(method, "http://lfbatch"+path, strings.NewReader(body)))))
 }
 
+var serialNumber = regexp.MustCompile(`\d+]?$`)
+
 // holdings lists the daemon's folders, cgroups, processes and open files. It needs a test that runs alone.
 func (d *daemon) holdings() string {
 	d.Close()
@@ -173,6 +176,10 @@ func (d *daemon) holdings() string {
 		if target, err := os.Readlink(fd); err == nil {
 			held = append(held, "open: "+target)
 		}
+	}
+	// The engine keeps a few CRIUs started ahead, and replaces those that it uses, so only their number can be compared.
+	for i := range held {
+		held[i] = serialNumber.ReplaceAllString(held[i], "N")
 	}
 	slices.Sort(held)
 	return strings.Join(held, "\n")
@@ -199,8 +206,13 @@ func (d *daemon) expectIdle(before string) {
 		check(d.t, d.Delete(d.ctx, b.ID))
 	}
 	eventually(d.t, "the tree", d.family, "")
-	known := strings.Split(before, "\n")
 	eventually(d.t, "what is left", func() string {
-		return strings.Join(slices.DeleteFunc(strings.Split(d.holdings(), "\n"), func(s string) bool { return slices.Contains(known, s) }), "\n")
+		left := strings.Split(d.holdings(), "\n")
+		for known := range strings.SplitSeq(before, "\n") {
+			if i := slices.Index(left, known); i >= 0 {
+				left = slices.Delete(left, i, i+1)
+			}
+		}
+		return strings.Join(left, "\n")
 	}, "")
 }

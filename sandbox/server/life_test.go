@@ -93,6 +93,7 @@ func TestOptionsAndLimitsReachForks(t *testing.T) {
 	equal(t, "the fork", d.sh("twin", "echo $A $(cat f /data/f /made)"), "b text text made")
 	_, err := d.Exec(d.ctx, "twin", client.Command{Argv: []string{"python3", "-c", "x = b'x' * (256 << 20)"}})
 	refused(t, err, client.Workload, "memory")
+	eventually(t, "the tree", d.family, "0:box:running 1:twin:lost")
 }
 
 func TestRestartKeepsTheTree(t *testing.T) {

@@ -18,7 +18,7 @@ func TestPython(t *testing.T) {
 	run := func(program string, args ...string) []byte {
 		t.Helper()
 		command := exec.CommandContext(d.ctx, program, args...)
-		command.Env = append(os.Environ(), "PYTHONPATH="+site, "LFBATCH_SOCKET="+d.options.Socket, "PYTHONDONTWRITEBYTECODE=1")
+		command.Env = append(os.Environ(), "PYTHONPATH="+site, "LFBATCH_SOCKET="+d.options.Socket, "PYTHONDONTWRITEBYTECODE=1", "PIP_ROOT_USER_ACTION=ignore")
 		command.Stderr = t.Output()
 		output, err := command.Output()
 		check(t, err)
