@@ -1,0 +1,77 @@
+//go:build linux
+
+// Command bench runs the benchmark jobs beside it, and prints each target next to what it measured.
+// Run it as root from the repository's root, on an otherwise idle machine: `make bench` does.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// benchmark runs its jobs and returns the lines of its table.
+type benchmark struct {
+	name string
+	run  func(*bench) []figure
+}
+
+var benchmarks = []benchmark{
+	{"density", density}, {"fanout", fanout}, {"heap", heap}, {"lineage", lineage}, {"leaves", leaves},
+	{"allocation", allocation}, {"pause", pause}, {"checkpoints", checkpoints}, {"search", search},
+	{"client", client}, {"history", history},
+}
+
+func main() {
+	only := flag.String("only", "", "run the benchmarks whose names match this regular expression")
+	b := &bench{}
+	flag.BoolVar(&b.publish, "publish", false, "write the figures into "+manualPage+" and the plots into "+plotsDir)
+	flag.IntVar(&b.manyLeaves, "leaves", 10_000, "the size of the larger job of short leaves")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	b.ctx = ctx
+	err := b.runAll(*only)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func (b *bench) runAll(only string) error {
+	wanted, err := regexp.Compile(only)
+	if err != nil {
+		return err
+	}
+	if b.dir, err = os.MkdirTemp("", "lfbatch-bench-"); err != nil {
+		return err
+	}
+	var errs []error
+	missed, began := 0, time.Now()
+	for _, each := range benchmarks {
+		if !wanted.MatchString(each.name) || b.ctx.Err() != nil {
+			continue
+		}
+		start := time.Now()
+		b.err = nil
+		figures := each.run(b)
+		if b.err == nil {
+			fmt.Printf("\n%s (%.0f s)\n", each.name, time.Since(start).Seconds())
+			printFigures(figures)
+			missed += len(slices.DeleteFunc(slices.Clone(figures), func(f figure) bool { return !f.missed() }))
+			b.publishFigures(each.name, figures)
+		}
+		if b.err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", each.name, b.err))
+		}
+	}
+	fmt.Printf("\n%d targets missed, in %v. The run folders are in %s.\n", missed, time.Since(began).Round(time.Second), b.dir)
+	return errors.Join(errs...)
+}
