@@ -5,43 +5,54 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"time"
 
 	"github.com/lfbatch/lfbatch/sandbox/internal/procfs"
 )
 
-const settleTimeout = 10 * time.Second
+const settleTimeout = 5 * time.Second
 
-// freezeSettled freezes the container at a moment that CRIU can cope with. It cannot run its code in a thread that
-// has faulted and not yet been signalled, as happens all the time in a JVM, and breaks the process when it tries. And
-// it cannot stop a thread that waits for a frozen child of vfork.
-func (c *Container) freezeSettled(ctx context.Context) error {
+// freezeSettled freezes the container at a moment that CRIU can cope with.
+func (d *dump) freezeSettled(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
 	defer cancel()
 	for {
-		if err := c.cgroup.Freeze(); err != nil {
+		if err := d.cgroup.Freeze(); err != nil {
 			return err
 		}
-		waitErr := c.cgroup.AwaitFrozen(ctx)
-		tids, err := c.cgroup.Threads()
-		if err != nil {
-			return err
-		}
-		var unsettled *procfs.Process
-		for _, tid := range tids {
-			if thread, err := procfs.Status(tid); err == nil && thread.Unsettled {
-				unsettled = &thread
-			}
-		}
-		if unsettled == nil {
+		waitErr := d.cgroup.AwaitFrozen(ctx)
+		unrest := d.findUnrest()
+		if unrest == nil {
 			return waitErr
 		}
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			return obstacle{"a thread that does not come to rest", "let it finish what it waits for before the snapshot"}.in(*unsettled)
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) || !errors.Is(unrest, ErrWorkload) {
+			return unrest
 		}
-		if err := errors.Join(ctx.Err(), c.cgroup.Thaw()); err != nil {
+		if err := errors.Join(ctx.Err(), d.cgroup.Thaw()); err != nil {
 			return err
 		}
 		time.Sleep(200 * time.Microsecond)
 	}
+}
+
+// findUnrest looks for passing states in which CRIU would harm the source. It cannot run its code in a thread that has
+// faulted and not yet been signalled, as happens all the time in a JVM. It cannot stop a thread that waits for a frozen
+// child of vfork. And it puts a terminal's unread output back changed.
+func (d *dump) findUnrest() error {
+	tids, err := d.cgroup.Threads()
+	if err != nil {
+		return err
+	}
+	terminals, _ := fs.Glob(d.root, "dev/pts/[0-9]*")
+	for _, tid := range tids {
+		switch thread, statusErr := procfs.Status(tid); {
+		case statusErr != nil:
+		case thread.Unsettled:
+			return obstacle{"a thread that does not come to rest", "let it finish what it waits for before the snapshot"}.in(thread)
+		case d.runsOn && len(terminals) > 0 && procfs.HasTerminalOutput(tid):
+			return obstacle{"a terminal with unread output", "let it read that before the snapshot"}.in(thread)
+		}
+	}
+	return nil
 }

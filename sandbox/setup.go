@@ -40,6 +40,7 @@ func (e *Engine) runSetup(ctx context.Context, t Template, base Base, cached str
 	if err := t.furnish(base.Files, true); err != nil {
 		return err
 	}
+	defer t.files.Release() //nolint:errcheck // what is left goes with the scratch folder
 	c, err := e.Start(ctx, &t, Launch{})
 	if err != nil {
 		return err
@@ -60,7 +61,7 @@ func (e *Engine) runSetup(ctx context.Context, t Template, base Base, cached str
 		return err
 	}
 	draft := e.scratch.path("setup-" + e.newID())
-	if err := errors.Join(files.Export(draft), files.Release(), t.files.Release()); err != nil {
+	if err := errors.Join(files.Export(draft), files.Release()); err != nil {
 		return fmt.Errorf("keep the result of the set-up: %w", err)
 	}
 	return publish(draft, cached)

@@ -21,7 +21,7 @@ import (
 
 func (u *Upper) index() string { return filepath.Join(u.work(), "index") }
 
-func linkedFiles(dir string) ([]string, error) {
+func linkedFiles(dir, skip string) ([]string, error) {
 	var paths []string
 	var top unix.Stat_t
 	if err := unix.Stat(dir, &top); err != nil {
@@ -29,8 +29,8 @@ func linkedFiles(dir string) ([]string, error) {
 	}
 	err := fsutil.Walk(dir, func(path string, stat *unix.Stat_t) error {
 		switch kind := stat.Mode & unix.S_IFMT; {
-		case kind == unix.S_IFDIR && stat.Dev != top.Dev:
-			return fs.SkipDir // another mount
+		case kind == unix.S_IFDIR && (stat.Dev != top.Dev || path == skip):
+			return fs.SkipDir
 		case kind == unix.S_IFREG && stat.Nlink > 1:
 			paths = append(paths, path)
 		}
@@ -66,12 +66,18 @@ func (u *Upper) joinLinks(root *fsutil.Root) error {
 	if err != nil || len(s.indexed) == 0 {
 		return err
 	}
-	// The cheap places first. Only a renamed folder hides names from the layers' own lists.
-	places := []func() ([]string, error){func() ([]string, error) { return linkedFiles(u.files()) }}
-	for _, l := range u.below.layers {
+	// The cheap places first: most of an image is in /usr. Only a renamed folder hides names from the layers' own lists.
+	in := func(dir, skip string) func() ([]string, error) {
+		return func() ([]string, error) { return linkedFiles(dir, skip) }
+	}
+	places := []func() ([]string, error){in(u.files(), "")}
+	for i, l := range u.below.layers {
+		if i == len(u.below.layers)-1 {
+			places = append(places, in(root.Dir(), "usr"))
+		}
 		places = append(places, l.Value.linked)
 	}
-	for _, place := range append(places, func() ([]string, error) { return linkedFiles(root.Dir()) }) {
+	for _, place := range append(places, in(root.Dir(), "")) {
 		paths, err := place()
 		if err != nil {
 			return fmt.Errorf("look for hard links: %w", err)

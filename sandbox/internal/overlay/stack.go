@@ -57,7 +57,7 @@ type layer struct {
 func newLayer(dir string, free func() error) *store.Shared[layer] {
 	return store.Share(layer{
 		dir:    dir,
-		linked: sync.OnceValues(func() ([]string, error) { return linkedFiles(dir) }),
+		linked: sync.OnceValues(func() ([]string, error) { return linkedFiles(dir, "") }),
 		size:   sync.OnceValues(func() (int64, error) { return fsutil.Size(dir) }),
 	}, free)
 }
