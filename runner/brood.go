@@ -21,8 +21,8 @@ type brood struct {
 	fan    *spec.Fanout
 	// selection is the group's rule, or nil if every child that is ok goes on.
 	selection *spec.Select
-	// The children from next up to end wait to start. While any do, the brood holds its parent.
-	next, end int
+	// The children from next up to end wait to start. While any do, the brood holds its parent. A shard's are stride apart.
+	next, end, stride int
 	// proposed holds every child that the proposer has given, and seen their lines in canonical form.
 	proposed []*branch
 	seen     map[string]bool
@@ -36,7 +36,7 @@ func (w *walk) newBrood(parent *branch, group *spec.Group) *brood {
 		w.fail(journal.Failed, fmt.Sprintf("%s: group %s cannot start: %v", parent.Path, group.Name, err))
 		return nil
 	}
-	b := &brood{walk: w, parent: parent, group: group, fan: fan}
+	b := &brood{walk: w, parent: parent, group: group, fan: fan, stride: 1}
 	if w.only == nil {
 		b.selection = fan.Select
 	}
@@ -58,11 +58,12 @@ func (b *brood) queue(end int) {
 }
 
 func (b *brood) pop() *branch {
-	b.next++
+	index := b.next
+	b.next += b.stride
 	if b.fan.Propose != nil {
-		return b.proposed[b.next-1]
+		return b.proposed[index]
 	}
-	return b.parent.child(b.fan.Child(b.next - 1))
+	return b.parent.child(b.fan.Child(index))
 }
 
 // launch starts the next child, or under `parallel: all` every one that waits. wanted, if set, says whether a child
@@ -71,7 +72,7 @@ func (b *brood) launch(ctx context.Context, wanted func(*branch, journal.Metrics
 	parallel, count := b.parallelOf(b.fan), 1
 	var together *cohort
 	if parallel.All {
-		count = b.end - b.next
+		count = (b.end - b.next + b.stride - 1) / b.stride
 		together = newCohort(count, b.selection != nil && b.selection.First)
 	}
 	for range count {
@@ -97,12 +98,14 @@ func (b *brood) skip(ctx context.Context, done func(index int)) {
 	}
 	var decided *step.Failure
 	errors.As(context.Cause(ctx), &decided)
-	for index := b.next; index < b.end; index++ {
+	for index := b.next; index < b.end; index += b.stride {
 		if decided != nil {
 			child := b.pop()
 			child.status = journal.Skipped
-			b.write(startRecord(child, time.Time{}))
-			b.write(&journal.End{Node: child.Path, Status: journal.Skipped, Error: journal.Text(decided.Message)})
+			if b.past.finished(child.Path) == nil {
+				b.write(startRecord(child, time.Time{}))
+				b.write(&journal.End{Node: child.Path, Status: journal.Skipped, Error: journal.Text(decided.Message)})
+			}
 			b.markSelected(child, false)
 		}
 		if done != nil {
@@ -142,6 +145,14 @@ func newCohort(size int, race bool) *cohort {
 	c.restoring.Add(size)
 	c.measuring.Add(size)
 	return c
+}
+
+// leave excuses a sibling that does not run.
+func (c *cohort) leave() {
+	if c != nil {
+		c.restoring.Done()
+		c.measuring.Done()
+	}
 }
 
 // restore calls do in its turn, and returns once every sibling has had one.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/lfbatch/lfbatch/runner/internal/search"
 	"github.com/lfbatch/lfbatch/runner/internal/step"
@@ -34,6 +35,8 @@ type contest struct {
 	queued []*search.Node
 	// fruitless says that something has been tried since a child was last chosen.
 	fruitless bool
+	// expired says that the journal knows of max_time having been reached.
+	expired bool
 }
 
 // entrant is what a search.Node stands for. Its brood is made when it is first expanded.
@@ -71,7 +74,7 @@ func (c *contest) begin() {
 		// With no budget, a proposer that never runs out of ideas would never let the search end.
 		config.Reexpand = fan.Propose != nil && (bounds.MaxNodes > 0 || bounds.MaxTime > 0)
 		if bounds.MaxTime > 0 {
-			c.whole, c.endWhole = context.WithTimeoutCause(c.ctx, bounds.MaxTime, errOutOfTime)
+			c.startClock(bounds.MaxTime)
 		}
 	}
 	c.round, c.endRound = context.WithCancelCause(c.whole)
@@ -80,6 +83,18 @@ func (c *contest) begin() {
 		c.fail(journal.Error, err.Error())
 		c.search.Stop()
 	}
+}
+
+// startClock lets a search that ran out of time before the run was resumed do so again, at the same point.
+func (c *contest) startClock(allowed time.Duration) {
+	number, expired := c.past.expired[expansion{node: c.first.parent.Path, group: c.first.group.Name}]
+	if c.expired = expired; !expired {
+		c.whole, c.endWhole = context.WithTimeoutCause(c.ctx, allowed, errOutOfTime)
+		return
+	}
+	whole, end := context.WithCancelCause(c.ctx)
+	c.whole, c.endWhole = whole, func() { end(nil) }
+	c.remember(number, func() { end(errOutOfTime) })
 }
 
 func kindOf(fan *spec.Fanout) search.Kind {
@@ -123,6 +138,10 @@ func (c *contest) advance() progress {
 // settle calls off the children that can no longer matter.
 func (c *contest) settle() {
 	if c.whole.Err() != nil {
+		if !c.expired && errors.Is(context.Cause(c.whole), errOutOfTime) {
+			c.expired = true
+			c.write(&journal.Expiry{Node: c.first.parent.Path, Group: c.first.group.Name})
+		}
 		c.search.Stop()
 	}
 	if !c.search.Moot() {

@@ -3,6 +3,7 @@ package runner
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,7 +27,11 @@ type trial struct {
 	// interruptAt cancels the run at the first record for which it is true.
 	interruptAt func(journal.Record) bool
 
+	// resumes, if set, is a run folder to go on with.
+	resumes string
+
 	mu        sync.Mutex
+	job       *spec.Job
 	dir       string
 	status    journal.Status
 	reason    string
@@ -78,12 +83,47 @@ func (r *trial) runJob(job *spec.Job) *trial {
 	if r.fake != nil {
 		open = func(context.Context, string) (engine.Engine, error) { return r.fake, nil }
 	}
-	run, err := newRun(ctx, job, r.Options, open)
+	r.job = job
+	run, err := r.begin(ctx, open)
 	if err != nil {
 		r.t.Fatal(err)
 	}
 	r.dir = run.Dir()
 	if r.status, err = run.Execute(ctx); err != nil {
+		r.t.Fatal(err)
+	}
+	return r
+}
+
+func (r *trial) begin(ctx context.Context, open opener) (*Run, error) {
+	if r.resumes == "" {
+		return newRun(ctx, r.job, r.Options, open)
+	}
+	stopped, err := OpenStopped(r.resumes)
+	if err != nil {
+		return nil, err
+	}
+	r.read(r.resumes)
+	r.started, r.proposals = nil, nil
+	job, _, err := stopped.Job(false)
+	if err != nil {
+		return nil, err
+	}
+	return stopped.resume(ctx, job, r.Options, open)
+}
+
+// read takes in the journal of a run folder.
+func (r *trial) read(dir string) *trial {
+	r.t.Helper()
+	reader, err := journal.Open(dir)
+	if err == nil {
+		r.nodes = map[string]*seen{}
+		err = errors.Join(reader.Each(func(record journal.Record, _ journal.Position) error {
+			r.observe(record)
+			return nil
+		}), reader.Close())
+	}
+	if err != nil {
 		r.t.Fatal(err)
 	}
 	return r

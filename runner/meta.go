@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"time"
@@ -17,13 +18,28 @@ import (
 // gitPatience bounds each question to git, which can be slow in a huge work tree.
 const gitPatience = 3 * time.Second
 
+// NewID returns an id for a run that starts at this time.
+func NewID(start time.Time) string {
+	return start.UTC().Format("20060102-150405-") + strings.ToLower(rand.Text()[:4])
+}
+
+// DefaultDir returns the folder of a run for which none is named.
+func DefaultDir(job *spec.Job, id string) string {
+	return filepath.Join("runs", folderName(job.Name), id)
+}
+
 func describeRun(ctx context.Context, job *spec.Job, options Options, info sandbox.Info) journal.Meta {
 	now := time.Now().UTC()
 	host, _ := os.Hostname() // left empty if unknown
+	workDir, _ := os.Getwd() // likewise
 	meta := journal.Meta{
-		ID:   now.Format("20060102-150405-") + strings.ToLower(rand.Text()[:4]),
+		ID:   NewID(now),
 		Name: job.Name, Description: job.Description, JobHash: job.Hash, Set: map[string]string{},
-		StartedAt: now, Version: options.Version,
+		StartedAt: now, Version: options.Version, Shard: options.Shard, Inputs: inputsOf(job),
+		Invocation: journal.Invocation{
+			JobFile: filepath.Join(job.Dir, filepath.Base(job.Path)), WorkDir: workDir,
+			Parallel: options.Parallel.N, ParallelAll: options.Parallel.All, FailFast: options.FailFast, Only: options.Only,
+		},
 		Machine: journal.Machine{
 			Host: host, Kernel: info.Kernel, CRIU: info.CRIU, Cgroup: info.Cgroup,
 			Arch: runtime.GOARCH, CPU: processorModel(), CPUs: runtime.NumCPU(),

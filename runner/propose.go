@@ -19,59 +19,86 @@ import (
 // propose runs the group's proposer in a slot. Then done gets the number of new children, or why there are none.
 // The caller holds the parent until then.
 func (b *brood) propose(ctx context.Context, done func(count int, err error)) {
-	proposer := *b.fan.Propose
-	proposer.Name = cmp.Or(proposer.Name, b.group.Name)
-	input, inputErr := b.proposerInput()
-	proposer.Stdin = input
 	slot, snapshot, number := b.slots.take(b.demand()), b.parent.snapshot, b.parent.proposals
 	b.parent.proposals++
-	go func() {
-		printed, err := []byte(nil), inputErr
+	was, recorded := b.past.proposals[expansion{b.parent.Path, b.group.Name, b.rounds}]
+	deliver := func(printed []byte, err error) {
+		b.slots.give(slot, 0)
+		record := &journal.Proposal{Node: b.parent.Path, Group: b.group.Name, Round: b.rounds}
+		b.rounds++
+		known := len(b.proposed)
+		if err == nil {
+			record.Lines, err = b.accept(printed)
+		}
+		if err != nil {
+			record.Status, record.Error = step.StatusOf(err), journal.Text(err.Error())
+		}
+		if !recorded && record.Status != journal.Cancelled {
+			b.write(record)
+		}
+		done(len(b.proposed)-known, err)
+	}
+	if recorded {
+		b.remember(was.number, func() { deliver(was.output()) })
+		return
+	}
+	proposer := *b.fan.Propose
+	proposer.Name = cmp.Or(proposer.Name, b.group.Name)
+	var err error
+	proposer.Stdin, err = b.proposerInput()
+	b.ready = append(b.ready, func() {
+		var printed []byte
 		if err == nil {
 			printed, err = b.runProposer(ctx, slot, snapshot, proposer, number)
 		}
-		b.events <- func() {
-			b.slots.give(slot, 0)
-			record := &journal.Proposal{Node: b.parent.Path, Group: b.group.Name, Round: b.rounds}
-			b.rounds++
-			known := len(b.proposed)
-			if err == nil {
-				record.Lines, err = b.accept(printed)
-			}
-			if err != nil {
-				record.Error = journal.Text(err.Error())
-			}
-			if step.StatusOf(err) != journal.Cancelled {
-				b.write(record)
-			}
-			done(len(b.proposed)-known, err)
-		}
-	}()
+		b.events <- func() { deliver(printed, err) }
+	})
+}
+
+// output is what the proposer gave at the time.
+func (p pastProposal) output() (printed []byte, err error) {
+	if p.Error != "" {
+		return nil, step.Failf(p.Status, "%s", p.Error)
+	}
+	for _, line := range p.Lines {
+		printed = append(append(printed, line...), '\n')
+	}
+	return printed, nil
 }
 
 func (b *brood) runProposer(ctx context.Context, slot *slot, snapshot engine.Snapshot, proposer spec.Step, number int) ([]byte, error) {
+	state, err := b.parent.state, error(nil)
+	if proposer.Verb != spec.Host {
+		if state, err = wake(ctx, snapshot, state); err != nil {
+			return nil, err
+		}
+	}
 	logs := step.OpenLogs(b.journal, b.parent.Path, b.fan.Limits.Output)
 	session := step.New(step.Config{
 		Node: b.parent.Node, Phase: step.PhasePropose, Steps: []spec.Step{proposer}, FirstStep: number,
 		Started: time.Now(), HostDir: b.job.Dir, Limits: b.fan.Limits, Logs: logs, Write: b.write,
-	}, b.parent.state)
+	}, state)
 	slot.session.Store(session)
-	var err error
 	if proposer.Verb != spec.Host {
 		err = session.Launch(ctx, snapshot)
 	}
 	if err == nil {
 		err = session.Run(ctx, b.fan.Limits.Timeout)
 	}
-	if rows := session.Rows(); step.StatusOf(err) == journal.Failed && len(rows) > 0 {
-		if line := lastLine(rows[len(rows)-1].Stderr); line != "" {
-			err = fmt.Errorf("%w: %s", err, line)
-		}
-	}
-	if err = cmp.Or(session.Close(), logs.Close(), err); err != nil {
+	if err = cmp.Or(session.Close(), logs.Close(), withStderr(err, session)); err != nil {
 		return nil, err
 	}
 	return session.LastOutput()
+}
+
+// withStderr adds a failed step's last words, for work that has no row of its own in `nodes`.
+func withStderr(err error, session *step.Session) error {
+	if rows := session.Rows(); step.StatusOf(err) == journal.Failed && len(rows) > 0 {
+		if line := lastLine(rows[len(rows)-1].Stderr); line != "" {
+			return fmt.Errorf("%w: %s", err, line)
+		}
+	}
+	return err
 }
 
 func lastLine(text journal.Text) string {

@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path/filepath"
 	"time"
 
 	"github.com/lfbatch/lfbatch/runner/internal/engine"
@@ -32,6 +31,8 @@ type Options struct {
 	FailFast bool
 	// Only names a node. Just the path to it runs.
 	Only string
+	// Shard, if set, is the share of the job that runs. It does not go with Only.
+	Shard journal.Shard
 	// From, if set, is the root of every tree.
 	From *From
 	// Set holds the overrides that the job was loaded with, and Version is lfbatch's. Both are for the record.
@@ -39,7 +40,7 @@ type Options struct {
 	Version string
 	// Observe, if set, sees each record as it is journalled. It is called from several goroutines.
 	Observe func(journal.Record)
-	// Log, if set, hears of image downloads and setup commands.
+	// Log, if set, hears of image downloads, setup commands and replays.
 	Log io.Writer
 }
 
@@ -52,6 +53,7 @@ type Run struct {
 	loaded  loaded
 	dir     string
 	journal *journal.Writer
+	past    past
 	verdict verdict
 	// invoked ends only when the run is interrupted, and not with abort.
 	invoked context.Context
@@ -65,7 +67,23 @@ func New(ctx context.Context, job *spec.Job, options Options) (*Run, error) {
 	return newRun(ctx, job, options, engine.Open)
 }
 
-func newRun(ctx context.Context, job *spec.Job, options Options, open func(context.Context, string) (engine.Engine, error)) (*Run, error) {
+type opener func(ctx context.Context, stateDir string) (engine.Engine, error)
+
+func newRun(ctx context.Context, job *spec.Job, options Options, open opener) (*Run, error) {
+	r, err := openRun(ctx, job, options, open)
+	if err != nil {
+		return nil, err
+	}
+	meta := describeRun(ctx, job, options, r.engine.Info())
+	r.dir = cmp.Or(options.Out, DefaultDir(job, meta.ID))
+	if r.journal, err = journal.Create(r.dir, meta, job.Source); err != nil {
+		return nil, errors.Join(err, r.engine.Close())
+	}
+	return r, nil
+}
+
+// openRun returns a run that lacks only its folder.
+func openRun(ctx context.Context, job *spec.Job, options Options, open opener) (*Run, error) {
 	only, err := findRoute(job, options.Only)
 	if err != nil {
 		return nil, err
@@ -78,16 +96,14 @@ func newRun(ctx context.Context, job *spec.Job, options Options, open func(conte
 	if err != nil {
 		return nil, errors.Join(err, machine.Close())
 	}
-	meta := describeRun(ctx, job, options, machine.Info())
-	dir := cmp.Or(options.Out, filepath.Join("runs", folderName(job.Name), meta.ID))
-	writer, err := journal.Create(dir, meta, job.Source)
-	if err != nil {
-		return nil, errors.Join(err, machine.Close())
-	}
 	if options.Log == nil {
 		options.Log = io.Discard
 	}
-	return &Run{job: job, options: options, only: only, engine: machine, loaded: loaded, dir: dir, journal: writer}, nil
+	return &Run{job: job, options: options, only: only, engine: machine, loaded: loaded}, nil
+}
+
+func (r *Run) sayf(format string, args ...any) {
+	_, _ = fmt.Fprintf(r.options.Log, format+"\n", args...) // a run goes on without its progress
 }
 
 // Dir returns the run folder.
@@ -99,12 +115,16 @@ func (r *Run) Execute(ctx context.Context) (journal.Status, error) {
 	running, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	r.invoked, r.abort = ctx, abort
+	if r.past.reader != nil {
+		defer r.past.reader.Close() //nolint:errcheck // it is only read
+	}
+	dealer := dealer{shard: r.options.Shard}
 	for root := range r.job.Roots() {
 		if running.Err() != nil {
 			break
 		}
-		if r.only == nil || r.only.root == root.Path {
-			r.walkTree(running, root)
+		if hand, ours := dealer.deal(root); ours && (r.only == nil || r.only.root == root.Path) {
+			r.walkTree(running, root, hand)
 		}
 	}
 	if err := r.engine.Close(); err != nil {

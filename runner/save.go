@@ -19,6 +19,9 @@ type baseline struct {
 
 // holdBaseline keeps the root's snapshot if any group may save.
 func (w *walk) holdBaseline(root *branch) {
+	if n := w.past.finished(root.Path); n != nil && n.saved {
+		return
+	}
 	if root.snapshot != nil && slices.ContainsFunc(w.groups, (*spec.Group).MaySave) {
 		w.baseline = &baseline{node: root.Node, kept: step.Kept{Snapshot: root.snapshot.Retain(), State: root.state}}
 	}
@@ -39,6 +42,12 @@ func (w *walk) settleBaseline(save bool) {
 // save writes a node's snapshot, if it has one, and its checkpoints to disk.
 func (w *walk) save(node *spec.Node, o *outcome) {
 	all := o.checkpoints
+	if d, asleep := o.snapshot.(*dormant); asleep {
+		// If this fails, so does the save below.
+		if _, err := wake(w.invoked, d, o.state); err == nil {
+			all = d.checkpoints
+		}
+	}
 	if o.snapshot != nil {
 		all = append(slices.Clip(all), step.Kept{Snapshot: o.snapshot, State: o.state})
 	}
@@ -50,7 +59,11 @@ func (w *walk) save(node *spec.Node, o *outcome) {
 
 func (w *walk) saveSnapshot(node *spec.Node, kept step.Kept) {
 	// Whatever has earned its save gets it, even when --fail-fast ends the run meanwhile.
-	id, err := kept.Snapshot.Save(w.invoked)
+	var id string
+	var err error
+	if kept.State, err = wake(w.invoked, kept.Snapshot, kept.State); err == nil {
+		id, err = kept.Snapshot.Save(w.invoked)
+	}
 	if err == nil {
 		w.write(kept.Record(node.Path, id, node.Identity()))
 	} else if w.invoked.Err() == nil {

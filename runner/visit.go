@@ -53,6 +53,10 @@ func (v *visit) run(ctx context.Context) outcome {
 			v.finish(ctx)
 		}
 	})
+	if step.StatusOf(v.err) == journal.Failed && v.invoked.Err() != nil {
+		// A shutdown, or Slurm, signals the workload too. Dying of that is no result.
+		v.err = step.Failf(journal.Cancelled, "interrupted (%v)", v.err)
+	}
 	v.end.Node, v.end.Status, v.end.Metrics = v.node.Path, step.StatusOf(v.err), v.result.metrics
 	if v.err != nil {
 		v.end.Error = journal.Text(v.err.Error())
@@ -77,8 +81,15 @@ func (v *visit) note(err error) {
 }
 
 func (v *visit) restore(ctx context.Context) (err error) {
+	// A replay of its parent is no part of this node's time.
+	v.inherited, err = wake(ctx, v.origin, v.inherited)
+	if err == nil && v.past.nodes[v.node.Path] != nil {
+		err = v.journal.Forget(v.node.Path)
+	}
 	v.started = time.Now()
-	v.write(startRecord(v.node, v.started))
+	if v.write(startRecord(v.node, v.started)); err != nil {
+		return err
+	}
 	if v.work, err = v.node.Work(); err != nil {
 		return err
 	}

@@ -23,7 +23,11 @@ type walk struct {
 	pools  map[*spec.Group][]*brood
 	slots  slots
 	events chan func()
-	best   choice
+	// memories are the events that wait to be recalled, and ready the new work that has a slot and waits for them.
+	memories []memory
+	ready    []func()
+	hand     hand
+	best     *journal.Best
 	// baseline is nil if no group saves. It is set before any child starts.
 	baseline *baseline
 }
@@ -47,9 +51,9 @@ const (
 	finished
 )
 
-func (r *Run) walkTree(ctx context.Context, node *spec.Node) {
+func (r *Run) walkTree(ctx context.Context, node *spec.Node, hand hand) {
 	w := &walk{
-		Run: r, ctx: ctx, groups: preorder(node.Groups()), pools: map[*spec.Group][]*brood{},
+		Run: r, hand: hand, ctx: ctx, groups: preorder(node.Groups()), pools: map[*spec.Group][]*brood{},
 		slots: newSlots(r.engine), events: make(chan func()),
 	}
 	root := &branch{Node: node}
@@ -75,14 +79,25 @@ func (w *walk) prepare(root *branch) (*visit, error) {
 	if w.tree, err = root.Tree(); err != nil {
 		return nil, err
 	}
-	origin, inherited, digest, err := w.rootOrigin()
-	if err != nil {
-		return nil, err
+	v := &visit{walk: w, node: root, fertile: w.fertile(root, 0)}
+	if w.past.finished(root.Path) != nil {
+		return v, nil
 	}
-	if err := w.journal.AddImage(digest); err != nil {
-		return nil, fmt.Errorf("record the image's digest: %w", err)
+	return v, v.prepareRoot()
+}
+
+func (v *visit) prepareRoot() (err error) {
+	var digest string
+	if v.origin, v.inherited, digest, err = v.rootOrigin(); err != nil {
+		return err
 	}
-	return &visit{walk: w, node: root, origin: origin, inherited: inherited, fertile: w.fertile(root, 0)}, nil
+	if v.past.finished(v.node.Path) != nil && !slices.Contains(v.past.reader.Meta.Images, digest) {
+		v.sayf("warning: the image %s has changed since %s first ran", v.tree.Base.Image, v.node.Path)
+	}
+	if err := v.journal.AddImage(digest); err != nil {
+		return fmt.Errorf("record the image's digest: %w", err)
+	}
+	return nil
 }
 
 func preorder(groups []*spec.Group) (all []*spec.Group) {
@@ -95,6 +110,13 @@ func preorder(groups []*spec.Group) (all []*spec.Group) {
 func (w *walk) loop() {
 	for {
 		w.dispatch()
+		if w.recallNext() {
+			continue
+		}
+		for _, work := range w.ready {
+			go work()
+		}
+		w.ready = nil
 		if !w.slots.idle() {
 			(<-w.events)()
 		} else if !w.openPool() {
@@ -150,15 +172,21 @@ func (w *walk) openPool() bool {
 // start runs a node in a slot of its own. Then done is called on the walk's goroutine, and takes over its hold.
 func (w *walk) start(ctx context.Context, v *visit, parallel spec.Parallel, done func()) {
 	v.slot = w.slots.take(v.node.Group, parallel)
-	go func() {
-		outcome := v.run(ctx)
-		w.events <- func() {
-			w.slots.give(v.slot, outcome.peak)
-			v.node.outcome = outcome
-			v.node.hold()
-			done()
-		}
-	}()
+	deliver := func(o outcome) {
+		w.slots.give(v.slot, o.peak)
+		v.node.outcome = o
+		v.node.hold()
+		done()
+	}
+	if n := w.past.finished(v.node.Path); n != nil {
+		v.cohort.leave()
+		w.remember(v.turn(n), func() { deliver(v.recall(n)) })
+		return
+	}
+	w.ready = append(w.ready, func() {
+		o := v.run(ctx)
+		w.events <- func() { deliver(o) }
+	})
 }
 
 // ask returns the answer to a question that only the walk's goroutine can settle.
@@ -191,10 +219,15 @@ func (w *walk) descend(b *branch) {
 }
 
 func (w *walk) open(parent *branch, group *spec.Group) {
+	share, ours := w.shareOf(parent, group)
+	if !ours {
+		return
+	}
 	b := w.newBrood(parent, group)
 	switch {
 	case b == nil:
 	case b.fan.Select == nil:
+		b.next, b.end, b.stride = share.first, share.first, share.stride
 		w.push(newSweep(b))
 	case b.fan.Select.AmongGroup:
 		parent.hold()

@@ -21,7 +21,9 @@ import (
 // whichever it needs of context.Context and *globals.
 type commands struct {
 	// Running a job.
-	Run runCommand `cmd:"" help:"Run a job."`
+	Run    runCommand    `cmd:"" help:"Run a job."`
+	Resume resumeCommand `cmd:"" help:"Finish a run that was cut off."`
+	Merge  mergeCommand  `cmd:"" help:"Join the shards of a job into one run."`
 
 	// Writing a job.
 	Init     initCommand     `cmd:"" help:"Write an example job, with its workload, into this folder."`

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -13,18 +14,27 @@ import (
 	"github.com/lfbatch/lfbatch/reports"
 	"github.com/lfbatch/lfbatch/runner"
 	"github.com/lfbatch/lfbatch/runner/journal"
+	"github.com/lfbatch/lfbatch/runner/slurm"
 	"github.com/lfbatch/lfbatch/runner/spec"
 )
 
 type runCommand struct {
-	Job      string       `arg:"" help:"The job file."`
-	Out      string       `help:"The run folder (default: runs/NAME/ID)." placeholder:"DIR"`
-	Set      []string     `help:"Override one of the job's vars. May be repeated." sep:"none" placeholder:"KEY=VALUE"`
-	Parallel parallelFlag `help:"How many nodes run at once: a number, or all." placeholder:"N"`
-	FailFast bool         `help:"Stop at the first failure."`
-	Only     string       `help:"Run only the path to this node." placeholder:"NODE"`
-	From     string       `help:"Start from a saved node, in place of the base and the warm-up." placeholder:"RUN:NODE"`
-	JSON     bool         `name:"json" help:"Print the summary as JSON."`
+	Job      string        `arg:"" help:"The job file."`
+	Out      string        `help:"The run folder (default: runs/NAME/ID)." placeholder:"DIR"`
+	Set      []string      `help:"Override one of the job's vars. May be repeated." sep:"none" placeholder:"KEY=VALUE"`
+	Parallel parallelFlag  `help:"How many nodes run at once: a number, or all." placeholder:"N"`
+	FailFast bool          `help:"Stop at the first failure."`
+	Only     string        `xor:"part" help:"Run only the path to this node." placeholder:"NODE"`
+	From     string        `help:"Start from a saved node, in place of the base and the warm-up." placeholder:"RUN:NODE"`
+	Shard    journal.Shard `xor:"part" help:"Run one of N shares of the job, counted from 1." placeholder:"I/N"`
+	Slurm    *int          `xor:"part" help:"Run the job in N shards as a Slurm job array, and merge them." placeholder:"N"`
+	Sbatch   []string      `help:"With --slurm, an argument for sbatch, as in --sbatch=--time=2:00:00. May be repeated." sep:"none" placeholder:"ARG"`
+	summaryFlags
+}
+
+// summaryFlags belong to the commands that end with a run's summary.
+type summaryFlags struct {
+	JSON bool `name:"json" help:"Print the summary as JSON."`
 }
 
 type parallelFlag spec.Parallel
@@ -43,6 +53,12 @@ func (p *parallelFlag) UnmarshalText(text []byte) error {
 }
 
 func (c *runCommand) Run(ctx context.Context, g *globals) error {
+	if c.Slurm != nil {
+		return c.runOnSlurm(ctx, g)
+	}
+	if len(c.Sbatch) > 0 {
+		return exitWith(exitUsage, errors.New("--sbatch needs --slurm N"))
+	}
 	// Isolating runs the program again, so it comes before a job is read, which may be from a pipe. But a mistake in
 	// the job is reported first, even to someone who is not root.
 	isolateErr := isolate()
@@ -50,60 +66,92 @@ func (c *runCommand) Run(ctx context.Context, g *globals) error {
 	if err != nil {
 		return err
 	}
-	from, err := c.savedRoot()
+	from, err := savedRoot(c.From, "")
 	if err != nil {
 		return err
 	}
 	if isolateErr != nil {
 		return isolateErr
 	}
-	// A reader that leaves early, such as head, must not end the run before its tables are written.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	for _, warning := range job.Warnings {
-		fmt.Fprintln(os.Stderr, warning)
-	}
+	warnOf(job, c.Shard.Of)
 	progress := newProgress(os.Stderr, job)
 	run, err := runner.New(ctx, job, runner.Options{
 		Out: c.Out, StateDir: g.StateDir, Parallel: spec.Parallel(c.Parallel), FailFast: c.FailFast, Only: c.Only, From: from,
-		Set: c.Set, Version: buildVersion(), Observe: progress.observe, Log: progress,
+		Shard: c.Shard, Set: c.Set, Version: buildVersion(), Observe: progress.observe, Log: progress,
 	})
-	if errors.Is(err, journal.ErrOccupied) || errors.Is(err, runner.ErrNoSuchNode) {
-		return exitWith(exitUsage, err)
-	}
 	if err != nil {
-		return err
+		return runFailure(err)
 	}
-	stop := progress.start(ctx, run.Dir(), c.Only == "")
-	status, runErr := run.Execute(ctx)
+	return c.execute(ctx, run, progress, c.Only == "" && c.Shard.Of == 0)
+}
+
+func warnOf(job *spec.Job, shards int) {
+	for _, warning := range job.Warnings {
+		fmt.Fprintln(os.Stderr, warning)
+	}
+	if shards < 2 {
+		return
+	}
+	if parts := runner.Parts(job); parts < shards {
+		fmt.Fprintf(os.Stderr, "warning: only %d of the %d shards get work: a group that selects or proposes stays in one\n", parts, shards)
+	}
+}
+
+// runFailure tells the mistakes of usage from the faults.
+func runFailure(err error) error {
+	for _, mistake := range []error{runner.ErrNoSuchNode, runner.ErrCannotResume, runner.ErrCannotMerge, journal.ErrInUse, slurm.ErrUsage} {
+		if errors.Is(err, mistake) {
+			return exitWith(exitUsage, err)
+		}
+	}
+	return readingFailure(err)
+}
+
+// execute takes a run to its end. whole says that all of the job's plan is to run.
+func (f summaryFlags) execute(ctx context.Context, run *runner.Run, progress *progress, whole bool) error {
+	// A reader that leaves early, such as head, must not end the run before its tables are written.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	stop := progress.start(ctx, run.Dir(), whole)
+	status, err := run.Execute(ctx)
 	stop()
-	summary, err := reports.Build(run.Dir())
-	if err = errors.Join(err, run.HandOver()); summary != nil {
-		err = errors.Join(err, c.print(summary))
+	return f.summarize(run.Dir(), status, err, run.HandOver)
+}
+
+// summarize writes a run's reports, even after a fault, and gives its exit code.
+func (f summaryFlags) summarize(dir string, status journal.Status, fault error, handOver func() error) error {
+	summary, err := reports.Build(dir)
+	if err = errors.Join(err, handOver()); summary != nil {
+		err = errors.Join(err, f.print(summary))
 	}
-	if err = errors.Join(runErr, err); err != nil {
+	if err = errors.Join(fault, err); err != nil {
 		return exitWith(exitFault, err)
 	}
 	return runExit(status, summary.ChecksFailed())
 }
 
-func (c *runCommand) savedRoot() (*runner.From, error) {
-	if c.From == "" {
+// savedRoot finds RUN:NODE, as seen from workDir.
+func savedRoot(name, workDir string) (*runner.From, error) {
+	if name == "" {
 		return nil, nil
 	}
 	// A folder's name may have colons, and a node's has none.
-	colon := strings.LastIndex(c.From, ":")
+	colon := strings.LastIndex(name, ":")
 	if colon <= 0 {
-		return nil, exitWith(exitUsage, fmt.Errorf("--from %s: write RUN:NODE, such as out:best", c.From))
+		return nil, exitWith(exitUsage, fmt.Errorf("--from %s: write RUN:NODE, such as out:best", name))
 	}
-	saved, err := findSaved(c.From[:colon], c.From[colon+1:])
+	dir := name[:colon]
+	if !filepath.IsAbs(dir) {
+		dir = filepath.Join(workDir, dir)
+	}
+	saved, err := findSaved(dir, name[colon+1:])
 	if err != nil {
 		return nil, err
 	}
-	return &runner.From{Name: c.From, Saved: saved.Saved, Metrics: saved.Metrics, Steps: saved.Steps}, nil
+	return &runner.From{Name: name, Saved: saved.Saved, Metrics: saved.Metrics, Steps: saved.Steps}, nil
 }
 
-func (c *runCommand) print(summary *reports.Summary) error {
-	if c.JSON {
+func (f summaryFlags) print(summary *reports.Summary) error {
+	if f.JSON {
 		return printJSON(summary)
 	}
 	return summary.WriteText(os.Stdout)

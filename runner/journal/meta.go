@@ -42,6 +42,12 @@ type Meta struct {
 	Set     map[string]string `json:"set,omitempty"`
 	// From is the RUN:NODE that stood in for the root.
 	From string `json:"from,omitempty"`
+	// Shard is set in a run of one shard, and MergedFrom in the run that joins them.
+	Shard      Shard      `json:"shard,omitzero"`
+	MergedFrom []Part     `json:"merged_from,omitempty"`
+	Invocation Invocation `json:"invocation,omitzero"`
+	// Inputs holds a fingerprint of each file that the job copies or mounts, by its path from the job's folder.
+	Inputs map[string]string `json:"inputs,omitempty"`
 	// Images holds the digest of each prepared image: see Writer.AddImage.
 	Images    []string  `json:"image_digests,omitempty"`
 	StartedAt time.Time `json:"started_at"`
@@ -53,6 +59,17 @@ type Meta struct {
 	Machine
 	Plots  []Plot  `json:"plots,omitempty"`
 	Checks []Check `json:"checks,omitempty"`
+}
+
+// Invocation is how a run was started, so that it can be resumed in the same way.
+type Invocation struct {
+	// JobFile and WorkDir are absolute.
+	JobFile     string `json:"job_file"`
+	WorkDir     string `json:"work_dir"`
+	Parallel    int    `json:"parallel,omitempty"`
+	ParallelAll bool   `json:"parallel_all,omitempty"`
+	FailFast    bool   `json:"fail_fast,omitempty"`
+	Only        string `json:"only,omitempty"`
 }
 
 // Machine is what a run ran on.

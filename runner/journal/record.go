@@ -2,8 +2,8 @@ package journal
 
 import "time"
 
-// Record is a line of the journal: a *Start, *Step, *Sample, *End, *Snapshot, *Selection, *Proposal, *Best, *Saved
-// or *Finish. Records name a node by its path. Its Start comes first, and the rest in any order. A nil pointer in a
+// Record is a line of the journal: a *Start, *Step, *Sample, *End, *Snapshot, *Selection, *Proposal, *Expiry, *Best,
+// *Saved or *Finish. Records name a node by its path. Its Start comes first, and the rest in any order. A nil pointer in a
 // record means "not measured".
 type Record interface{ wrap() line }
 
@@ -137,14 +137,33 @@ type Proposal struct {
 	Round int `json:"round"`
 	// Lines are the accepted JSON objects, as printed. None, without an Error, is a dead end.
 	Lines []Text `json:"lines,omitempty"`
-	Error Text   `json:"error,omitempty"`
+	// Status and Error are empty unless the proposer went wrong. A later Proposal of the same round replaces it.
+	Status Status `json:"status,omitempty"`
+	Error  Text   `json:"error,omitempty"`
+}
+
+// Expiry says that the search of a group under Node, or with Node as its first parent, reached max_time.
+type Expiry struct {
+	Node  string `json:"node"`
+	Group string `json:"group"`
 }
 
 // Best names the final choice of the tree that holds Node. A later Best in the same tree replaces it.
 type Best struct {
 	Node string `json:"node"`
 	// Reason says why a search stopped, such as "goal reached".
-	Reason string `json:"reason,omitempty"`
+	Reason   string   `json:"reason,omitempty"`
+	Standing Standing `json:"standing,omitzero"`
+}
+
+// Standing ranks a final choice against those of other shards.
+type Standing struct {
+	// Group is its group's place among all the job's groups.
+	Group int `json:"group"`
+	// Cost is its score, turned so that less is better. It is text because it may be infinite.
+	Cost string `json:"cost"`
+	// Order holds the indexes from the root down.
+	Order []int `json:"order"`
 }
 
 // Saved says that a snapshot outlives the run, under ID in the state folder.
@@ -176,6 +195,7 @@ type line struct {
 	Snapshot  *Snapshot  `json:"snapshot,omitempty"`
 	Selection *Selection `json:"selection,omitempty"`
 	Proposal  *Proposal  `json:"proposal,omitempty"`
+	Expiry    *Expiry    `json:"expiry,omitempty"`
 	Best      *Best      `json:"best,omitempty"`
 	Saved     *Saved     `json:"saved,omitempty"`
 	Finish    *Finish    `json:"finish,omitempty"`
@@ -188,6 +208,7 @@ func (r *End) wrap() line       { return line{End: r} }
 func (r *Snapshot) wrap() line  { return line{Snapshot: r} }
 func (r *Selection) wrap() line { return line{Selection: r} }
 func (r *Proposal) wrap() line  { return line{Proposal: r} }
+func (r *Expiry) wrap() line    { return line{Expiry: r} }
 func (r *Best) wrap() line      { return line{Best: r} }
 func (r *Saved) wrap() line     { return line{Saved: r} }
 func (r *Finish) wrap() line    { return line{Finish: r} }
@@ -209,6 +230,8 @@ func (l line) unwrap() Record {
 		return l.Selection
 	case l.Proposal != nil:
 		return l.Proposal
+	case l.Expiry != nil:
+		return l.Expiry
 	case l.Best != nil:
 		return l.Best
 	case l.Saved != nil:

@@ -38,6 +38,7 @@ func Create(dir string, meta Meta, job []byte) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
+	_ = lock(file) // a file system without locks can hold a run, and Reopen refuses it there
 	meta.Format = Format
 	err = errors.Join(
 		os.WriteFile(filepath.Join(dir, jobFile), job, fileMode),

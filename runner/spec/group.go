@@ -25,6 +25,16 @@ func (g *Group) MaySave() bool {
 	return save != nil && save.Text != string(SaveNone)
 }
 
+// MayPool says whether the group can select among the children of several parents.
+func (g *Group) MayPool() bool {
+	selection := g.keys.Get("select")
+	if selection != nil && selection.IsScalar() {
+		return selection.Text != "first"
+	}
+	among := selection.Get("among")
+	return among != nil && among.Text != "siblings"
+}
+
 // groups reads a list of groups, as far as they are the same for every parent. Named holds the names in use.
 func (d *decoder) groups(n *doc.Node, named map[string]*doc.Node) []*Group {
 	var groups []*Group

@@ -50,6 +50,7 @@ func (n *Node) restart(start *journal.Start) {
 	n.groupIndex, n.index = start.GroupIndex, start.Index
 	n.End = journal.End{Status: journal.Cancelled, Error: "the journal stops before this node's end"}
 	n.Params, n.end, n.steps, n.samples, n.Checkpoints, n.Snapshot = nil, nil, nil, nil, nil, nil
+	n.Saved, n.Selection = nil, nil
 	for _, param := range start.Params {
 		n.Params = slices.DeleteFunc(n.Params, func(p journal.Param) bool { return p.Name == param.Name })
 		n.Params = append(n.Params, param)
@@ -76,6 +77,11 @@ func (n *Node) addSnapshot(snapshot *journal.Snapshot) {
 	case snapshot.Error == "":
 		n.Snapshot = snapshot
 	}
+}
+
+func (n *Node) addProposal(proposal *journal.Proposal) {
+	replaced := func(p *journal.Proposal) bool { return p.Group == proposal.Group && p.Round == proposal.Round }
+	n.Proposals = append(slices.DeleteFunc(n.Proposals, replaced), proposal)
 }
 
 // Name is the last part of the node's path.

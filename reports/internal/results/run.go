@@ -72,7 +72,7 @@ func (r *Run) apply(record journal.Record, at journal.Position) error {
 		return r.update(record.Node, func(n *Node) { n.Selection = record })
 	case *journal.Proposal:
 		record.Lines = nil
-		return r.update(record.Node, func(n *Node) { n.Proposals = append(n.Proposals, record) })
+		return r.update(record.Node, func(n *Node) { n.addProposal(record) })
 	case *journal.Best:
 		return r.update(record.Node, func(n *Node) { n.Root.Best, n.Root.BestReason = n, record.Reason })
 	case *journal.Saved:

@@ -38,6 +38,9 @@ func (s *Summary) FailedChecks() int {
 
 func judge(run *results.Run) ([]Check, error) {
 	verdicts := []Check{}
+	if run.Meta.Shard.Of > 1 {
+		return verdicts, nil // checks are about the whole job, and wait for the merge
+	}
 	for _, check := range run.Meta.Checks {
 		series, stat, err := run.Series(check, false)
 		detail := "matches no value"

@@ -21,8 +21,13 @@ type logFile struct {
 	cut, inLine bool
 }
 
+// LogOpener is where logs go.
+type LogOpener interface {
+	Log(node string, stream journal.Stream) io.WriteCloser
+}
+
 // OpenLogs returns the logs of a node that may print limit bytes.
-func OpenLogs(run *journal.Writer, node string, limit int64) *Logs {
+func OpenLogs(run LogOpener, node string, limit int64) *Logs {
 	return &Logs{
 		limit: limit, left: limit,
 		main:  logFile{file: run.Log(node, journal.MainLog)},

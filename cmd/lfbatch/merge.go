@@ -1,0 +1,17 @@
+package main
+
+import "github.com/lfbatch/lfbatch/runner"
+
+type mergeCommand struct {
+	Dirs []string `arg:"" name:"run" help:"The folder of each shard."`
+	Out  string   `required:"" help:"The folder for the whole run." placeholder:"DIR"`
+	summaryFlags
+}
+
+func (c *mergeCommand) Run() error {
+	merged, err := runner.Merge(c.Dirs, c.Out)
+	if err != nil {
+		return runFailure(err)
+	}
+	return c.summarize(c.Out, merged.Status, nil, merged.HandOver)
+}

@@ -1,0 +1,61 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/lfbatch/lfbatch/runner"
+	"github.com/lfbatch/lfbatch/runner/journal"
+	"github.com/lfbatch/lfbatch/runner/spec"
+)
+
+type resumeCommand struct {
+	Dir          string       `arg:"" name:"run" help:"The run's folder."`
+	Parallel     parallelFlag `help:"How many nodes run at once: a number, or all (default: as before)." placeholder:"N"`
+	AllowChanges bool         `help:"Go on although the job file or its input files have changed."`
+	summaryFlags
+}
+
+func (c *resumeCommand) Run(ctx context.Context, g *globals) error {
+	if _, err := journal.ReadMeta(c.Dir); err != nil {
+		return readingFailure(err)
+	}
+	if err := isolate(); err != nil {
+		return err
+	}
+	stopped, err := runner.OpenStopped(c.Dir)
+	if err != nil {
+		return runFailure(err)
+	}
+	if status, finished := stopped.Finished(); finished {
+		fmt.Fprintf(os.Stderr, "%s has finished: there is nothing to resume\n", c.Dir)
+		return c.summarize(c.Dir, status, stopped.Close(), stopped.HandOver)
+	}
+	run, progress, err := c.prepare(ctx, g, stopped)
+	if err != nil {
+		return runFailure(errors.Join(err, stopped.Close()))
+	}
+	return c.execute(ctx, run, progress, stopped.Meta.Invocation.Only == "" && stopped.Meta.Shard.Of == 0)
+}
+
+func (c *resumeCommand) prepare(ctx context.Context, g *globals, stopped *runner.Stopped) (*runner.Run, *progress, error) {
+	job, changes, err := stopped.Job(c.AllowChanges)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, change := range changes {
+		fmt.Fprintln(os.Stderr, "warning:", change)
+	}
+	from, err := savedRoot(stopped.Meta.From, stopped.Meta.Invocation.WorkDir)
+	if err != nil {
+		return nil, nil, err
+	}
+	progress := newProgress(os.Stderr, job)
+	progress.ended = stopped.Done()
+	run, err := stopped.Resume(ctx, job, runner.Options{
+		StateDir: g.StateDir, Parallel: spec.Parallel(c.Parallel), From: from, Observe: progress.observe, Log: progress,
+	})
+	return run, progress, err
+}

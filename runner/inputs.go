@@ -1,0 +1,98 @@
+package runner
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/lfbatch/lfbatch/runner/journal"
+	"github.com/lfbatch/lfbatch/runner/spec"
+)
+
+const (
+	// mostInputs bounds the files that are noted under one path, which may be a data set.
+	mostInputs = 10_000
+	// largestHashed is the size past which a file is known by its size and time.
+	largestHashed = 16 << 20
+	hashPrefix    = "sha256:"
+)
+
+// inputsOf returns a fingerprint of each file under the job's `files` and `mounts`, by its path from the job's folder.
+func inputsOf(job *spec.Job) map[string]string {
+	inputs, seen := map[string]string{}, map[string]bool{}
+	for root := range job.Roots() {
+		tree, err := root.Tree()
+		if err != nil {
+			continue // the root fails with this when it runs
+		}
+		for i, path := range slices.Concat(tree.Base.Files, tree.Base.Mounts) {
+			if !seen[path.Host] {
+				seen[path.Host] = true
+				noteInputs(inputs, job.Dir, path.Host, i < len(tree.Base.Files))
+			}
+		}
+	}
+	return inputs
+}
+
+// noteInputs leaves out what it cannot read, which is reported when the container is prepared.
+func noteInputs(inputs map[string]string, jobDir, host string, byContent bool) {
+	top, err := filepath.EvalSymlinks(host)
+	if err != nil {
+		return
+	}
+	left := mostInputs
+	_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+		case left == 0:
+			return fs.SkipAll
+		case !entry.IsDir():
+			left--
+			name, _ := filepath.Rel(jobDir, host+strings.TrimPrefix(path, strings.TrimSuffix(top, "/")))
+			inputs[name] = fingerprint(path, byContent)
+		case path != top && (entry.Name() == ".git" || entry.Name() == "__pycache__" || journal.IsRun(path)):
+			return fs.SkipDir
+		}
+		return nil
+	})
+}
+
+func fingerprint(path string, byContent bool) string {
+	info, err := os.Lstat(path)
+	if err != nil {
+		return "unreadable"
+	}
+	if !info.Mode().IsRegular() {
+		target, _ := os.Readlink(path) // empty for what is no link
+		return info.Mode().Type().String() + target
+	}
+	if byContent && info.Size() <= largestHashed {
+		if data, err := os.ReadFile(path); err == nil {
+			return fmt.Sprintf("%s%x", hashPrefix, sha256.Sum256(data))
+		}
+	}
+	return fmt.Sprintf("%d bytes at %d", info.Size(), info.ModTime().UnixNano())
+}
+
+// changedInputs names each difference.
+func changedInputs(was, now map[string]string) (changes []string) {
+	for _, name := range slices.Sorted(maps.Keys(was)) {
+		if fingerprint, exists := now[name]; !exists {
+			changes = append(changes, name+" is gone")
+		} else if fingerprint != was[name] {
+			changes = append(changes, name+" has changed")
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(now)) {
+		if _, existed := was[name]; !existed {
+			changes = append(changes, name+" is new")
+		}
+	}
+	return changes
+}

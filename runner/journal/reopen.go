@@ -1,0 +1,88 @@
+package journal
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+)
+
+// ErrInUse marks a run that another process is still writing.
+var ErrInUse = errors.New("the run is still going")
+
+// lockPatience covers the moment that a killed run's processes take to end.
+const lockPatience = 2 * time.Second
+
+// Reopen continues the run in dir, after dropping a torn last line.
+func Reopen(dir string) (*Writer, error) {
+	if _, err := ReadMeta(dir); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(filepath.Join(dir, journalFile), os.O_RDWR|os.O_APPEND, fileMode)
+	if err != nil {
+		return nil, err
+	}
+	w := &Writer{dir: dir, file: file}
+	if err = lock(file); err == nil {
+		w.meta, err = ReadMeta(dir)
+	}
+	if err == nil {
+		err = dropTornLine(file)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), file.Close())
+	}
+	return w, nil
+}
+
+// lock marks the journal as being written until it is closed, which the kernel does however the writer ends.
+func lock(file *os.File) error {
+	for deadline := time.Now().Add(lockPatience); ; time.Sleep(20 * time.Millisecond) {
+		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		switch {
+		case !errors.Is(err, syscall.EWOULDBLOCK):
+			return os.NewSyscallError("flock", err)
+		case time.Now().After(deadline):
+			return fmt.Errorf("%w; wait for it, or interrupt it first", ErrInUse)
+		}
+	}
+}
+
+func dropTornLine(file *os.File) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	buffer := make([]byte, 64<<10)
+	for end := info.Size(); end > 0; {
+		block := buffer[:min(end, int64(len(buffer)))]
+		end -= int64(len(block))
+		if _, err := file.ReadAt(block, end); err != nil {
+			return err
+		}
+		if i := bytes.LastIndexByte(block, '\n'); i >= 0 {
+			return file.Truncate(end + int64(i) + 1)
+		}
+	}
+	return file.Truncate(0)
+}
+
+// Forget removes the logs and artifacts of a node that is to run again.
+func (w *Writer) Forget(node string) error {
+	return errors.Join(
+		os.RemoveAll(LogPath(w.dir, node, MainLog)), os.RemoveAll(LogPath(w.dir, node, StepLog)), os.RemoveAll(ArtifactDir(w.dir, node)),
+	)
+}
+
+// ReadJob returns the job of the run in dir, as it ran.
+func ReadJob(dir string) ([]byte, error) { return os.ReadFile(filepath.Join(dir, jobFile)) }
+
+// IsRun says whether dir holds a run.
+func IsRun(dir string) bool {
+	_, metaErr := os.Lstat(filepath.Join(dir, metaFile))
+	_, journalErr := os.Lstat(filepath.Join(dir, journalFile))
+	return metaErr == nil && journalErr == nil
+}

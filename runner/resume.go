@@ -1,0 +1,141 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/lfbatch/lfbatch/runner/internal/engine"
+	"github.com/lfbatch/lfbatch/runner/journal"
+	"github.com/lfbatch/lfbatch/runner/spec"
+)
+
+// ErrCannotResume marks a run that is not resumed because its job or its input files are not what they were.
+var ErrCannotResume = errors.New("cannot resume")
+
+// mostChanges bounds the changed files that are named.
+const mostChanges = 20
+
+// Stopped is a run that nothing is writing. It is locked until Close, or until the Run that Resume returns has ended.
+type Stopped struct {
+	// Meta is its run.json.
+	Meta   journal.Meta
+	dir    string
+	writer *journal.Writer
+	past   past
+}
+
+// OpenStopped opens the run in dir. It fails with journal.ErrInUse if that is still going.
+func OpenStopped(dir string) (*Stopped, error) {
+	writer, err := journal.Reopen(dir)
+	if err != nil {
+		return nil, err
+	}
+	reader, err := journal.Open(dir)
+	if err != nil {
+		return nil, errors.Join(err, writer.Close())
+	}
+	s := &Stopped{Meta: reader.Meta, dir: dir, writer: writer}
+	if s.past, err = readPast(reader); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+// Close lets go of a run that has not been resumed.
+func (s *Stopped) Close() error { return errors.Join(s.writer.Close(), s.past.reader.Close()) }
+
+// HandOver is Run.HandOver.
+func (s *Stopped) HandOver() error { return s.writer.HandOver() }
+
+// Finished returns the run's status, and whether it has nothing left to do.
+func (s *Stopped) Finished() (journal.Status, bool) {
+	if s.past.finish == nil {
+		return "", false
+	}
+	status := s.past.finish.Status
+	return status, status == journal.OK || status == journal.Failed || len(s.Meta.MergedFrom) > 0
+}
+
+// Job returns the job as it ran, and names what has changed since. Unless that is allowed, it is ErrCannotResume.
+func (s *Stopped) Job(allowChanges bool) (job *spec.Job, changes []string, err error) {
+	file := s.Meta.Invocation.JobFile
+	if file == "" || len(s.Meta.MergedFrom) > 0 {
+		return nil, nil, fmt.Errorf("%s: %w: it does not record how it was started; run or merge it again", s.dir, ErrCannotResume)
+	}
+	source, err := journal.ReadJob(s.dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	if job, err = spec.Parse(file, source, nil); err != nil {
+		return nil, nil, err
+	}
+	if job.Hash != s.Meta.JobHash {
+		return nil, nil, fmt.Errorf("%s: %w: its job.yaml has changed; put it back as it was", s.dir, ErrCannotResume)
+	}
+	if s.jobFileChanged() {
+		changes = append(changes, filepath.Base(file)+" has changed")
+	}
+	for _, change := range changedInputs(s.Meta.Inputs, inputsOf(job)) {
+		if !slices.Contains(changes[:min(len(changes), 1)], change) {
+			changes = append(changes, change)
+		}
+	}
+	if excess := len(changes) - mostChanges; excess > 0 {
+		changes = append(changes[:mostChanges], fmt.Sprintf("%d more files differ", excess))
+	}
+	if len(changes) > 0 && !allowChanges {
+		return nil, nil, fmt.Errorf("%s: %w: since it began, in %s:\n  %s\nundo that, or pass --allow-changes to go on with the job as it was and the files as they are",
+			s.dir, ErrCannotResume, job.Dir, strings.Join(changes, "\n  "))
+	}
+	return job, changes, nil
+}
+
+// jobFileChanged passes over a job that came from a pipe or has been removed: the run has its own copy.
+func (s *Stopped) jobFileChanged() bool {
+	file := s.Meta.Invocation.JobFile
+	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() || file == "/dev/stdin" || strings.HasPrefix(file, "/dev/fd/") {
+		return false
+	}
+	var overrides []string
+	for _, name := range slices.Sorted(maps.Keys(s.Meta.Set)) {
+		overrides = append(overrides, name+"="+s.Meta.Set[name])
+	}
+	job, err := spec.Load(file, overrides)
+	return err != nil || job.Hash != s.Meta.JobHash
+}
+
+// Resume is New for the rest of this run. Of the options it takes StateDir, From, Observe, Log and, if it is set,
+// Parallel. The others are as they were.
+func (s *Stopped) Resume(ctx context.Context, job *spec.Job, options Options) (*Run, error) {
+	return s.resume(ctx, job, options, engine.Open)
+}
+
+func (s *Stopped) resume(ctx context.Context, job *spec.Job, options Options, open opener) (*Run, error) {
+	was := s.Meta.Invocation
+	options.FailFast, options.Only, options.Shard = was.FailFast, was.Only, s.Meta.Shard
+	if options.Parallel == (spec.Parallel{}) {
+		options.Parallel = spec.Parallel{N: was.Parallel, All: was.ParallelAll}
+	}
+	r, err := openRun(ctx, job, options, open)
+	if err != nil {
+		return nil, err
+	}
+	r.dir, r.journal, r.past = s.dir, s.writer, s.past
+	return r, nil
+}
+
+// Done counts the nodes that will not run again.
+func (s *Stopped) Done() (count int) {
+	for _, n := range s.past.nodes {
+		if n.end != nil {
+			count++
+		}
+	}
+	return count
+}

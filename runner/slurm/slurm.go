@@ -1,0 +1,137 @@
+// Package slurm runs the shards of a job as one Slurm job array. It schedules nothing itself, and needs neither root
+// nor Linux: only sbatch, squeue and scancel, and a run folder that every machine sees.
+package slurm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/lfbatch/lfbatch/runner/journal"
+	"github.com/lfbatch/lfbatch/runner/spec"
+)
+
+// ErrUsage marks an array that cannot be submitted as it was asked for.
+var ErrUsage = errors.New("--slurm")
+
+// Array is a job to run in shards.
+type Array struct {
+	Job    *spec.Job
+	Shards int
+	// Dir is the run folder. Each shard runs in a folder beneath it.
+	Dir string
+	// Program is lfbatch with its global flags, and RunFlags are further flags for its command run.
+	Program, RunFlags []string
+	// Sbatch holds further arguments for sbatch.
+	Sbatch []string
+	// Log hears of progress.
+	Log io.Writer
+}
+
+// Run submits the shards that have not finished, waits for them, and returns the folders of all. A shard that was cut
+// off is resumed. Cancelling ctx cancels the array.
+func (a *Array) Run(ctx context.Context) (dirs []string, err error) {
+	if journal.IsRun(a.Dir) {
+		return nil, fmt.Errorf("%w: %s holds a run already; name a new or empty folder", ErrUsage, a.Dir)
+	}
+	if err := os.MkdirAll(a.shardsDir(), 0o755); err != nil {
+		return nil, err
+	}
+	if err := a.checkNotQueued(ctx); err != nil {
+		return nil, err
+	}
+	todo, err := a.unfinished()
+	if err == nil && len(todo) > 0 {
+		if err = a.submitAndWait(ctx, todo); err == nil {
+			todo, err = a.unfinished()
+		}
+	}
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("%w\nto go on, give the same command with --out %s", err, a.Dir)
+	case len(todo) > 0:
+		return nil, a.lost(todo)
+	}
+	for index := 1; index <= a.Shards; index++ {
+		dirs = append(dirs, a.shardDir(index))
+	}
+	return dirs, nil
+}
+
+func (a *Array) shardsDir() string { return filepath.Join(a.Dir, "shards") }
+
+func (a *Array) shardDir(index int) string { return filepath.Join(a.shardsDir(), strconv.Itoa(index)) }
+
+// unfinished lists the shards that are missing, were cut off or met a fault.
+func (a *Array) unfinished() (indexes []int, err error) {
+	for index := 1; index <= a.Shards; index++ {
+		status, err := a.status(index)
+		if err != nil {
+			return nil, err
+		}
+		if status != journal.OK && status != journal.Failed {
+			indexes = append(indexes, index)
+		}
+	}
+	return indexes, nil
+}
+
+func (a *Array) status(index int) (status journal.Status, err error) {
+	dir := a.shardDir(index)
+	reader, err := journal.Open(dir)
+	if errors.Is(err, journal.ErrNotARun) {
+		return "", nil
+	}
+	if err != nil {
+		return "", err
+	}
+	if meta := reader.Meta; meta.JobHash != a.Job.Hash || meta.Shard != (journal.Shard{Index: index, Of: a.Shards}) {
+		err = fmt.Errorf("%w: %s is a shard of another job, or of another number of shards", ErrUsage, dir)
+		return "", errors.Join(err, reader.Close())
+	}
+	err = reader.Each(func(record journal.Record, _ journal.Position) error {
+		status = ""
+		if finish, last := record.(*journal.Finish); last {
+			status = finish.Status
+		}
+		return nil
+	})
+	return status, errors.Join(err, reader.Close())
+}
+
+func (a *Array) lost(indexes []int) error {
+	var text strings.Builder
+	for _, index := range indexes {
+		fmt.Fprintf(&text, "shard %d/%d did not finish: see %s.log\n", index, a.Shards, a.shardDir(index))
+	}
+	return fmt.Errorf("%sto run only what is left, give the same command with --out %s", text.String(), a.Dir)
+}
+
+// script is what each task runs. Slurm may run it again after losing a machine, so it resumes what it finds.
+func (a *Array) script() (string, error) {
+	var failed error
+	quote := func(words ...string) string {
+		quoted := make([]string, len(words))
+		for i, word := range words {
+			var err error
+			quoted[i], err = syntax.Quote(word, syntax.LangBash)
+			failed = errors.Join(failed, err)
+		}
+		return strings.Join(quoted, " ")
+	}
+	script := fmt.Sprintf(`#!/bin/bash
+out=%s/$SLURM_ARRAY_TASK_ID
+lfbatch=(%s)
+((EUID == 0)) || lfbatch=(sudo --non-interactive --preserve-env "${lfbatch[@]}")
+[[ ! -e $out/run.json ]] || exec "${lfbatch[@]}" resume -- "$out"
+exec "${lfbatch[@]}" run --shard="$SLURM_ARRAY_TASK_ID/%d" --out="$out" %s -- %s
+`, quote(a.shardsDir()), quote(a.Program...), a.Shards, quote(a.RunFlags...), quote(a.Job.Path))
+	return script, failed
+}
