@@ -9,7 +9,7 @@ NIGHTS ?= runs/nightly
 SITE ?= runs/nightly-site
 AS_ROOT := $(CURDIR)/scripts/as-root.sh
 
-.PHONY: build doctor run test lint dist bench nightly clean
+.PHONY: build doctor run test test-slurm lint dist bench nightly clean
 
 build:
 	go build -o bin/lfbatch ./cmd/lfbatch
@@ -26,6 +26,11 @@ test:
 	scripts/tools.sh test
 	$(MAKE) --no-print-directory doctor
 	go test -count=1 -exec '"$(AS_ROOT)"' $(TESTFLAGS) $(PACKAGES)
+
+# Starts a Slurm of its own, which nothing outside the test can reach.
+test-slurm: doctor
+	scripts/tools.sh slurm
+	"$(AS_ROOT)" scripts/slurm.sh scripts/slurm-test.sh bin/lfbatch
 
 lint:
 	scripts/tools.sh lint

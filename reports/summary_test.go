@@ -148,7 +148,7 @@ func TestTree(t *testing.T) {
 func TestARepeatedActionIsShownEachTime(t *testing.T) {
 	dir := t.TempDir()
 	run := runtest.New(dir, journal.Meta{})
-	run.Root(-1, 0).Fork("act", 0, runtest.Param("move", "left")).Fork("act", 1).Fork("confirm", 0).End(journal.End{})
+	run.Root(-1, 0).Fork("act", 0, runtest.Param("move", "left")).Fork("act", 1, runtest.Param("move", "left")).Fork("confirm", 0).End(journal.End{})
 	check(t, run.Finish(journal.OK))
 	wantMatch(t, printed(t, reports.WriteTree, dir, "", reports.Text), `act-0 .* move=left`, `act-1 .* move=left`, `confirm-0  ok$`)
 }

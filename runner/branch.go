@@ -91,19 +91,17 @@ func (b *branch) order() (indexes []int) {
 // startRecord opens a node in the journal. A node that never ran has a zero time.
 func startRecord(b *branch, at time.Time) *journal.Start {
 	start := &journal.Start{Node: b.Path, Group: "root", Depth: b.Depth, Trial: b.Trial, Index: b.Index, Seed: b.Seed, At: at}
-	var inherited []spec.Param
 	if b.parent != nil {
 		start.Parent, start.Group = b.parent.Path, b.Group.Name
 		// A group that repeats is not in the list, and comes before the groups under it.
 		start.GroupIndex = slices.Index(b.parent.Groups(), b.Group)
-		inherited = b.parent.Params()
 	}
 	for _, param := range b.Params() {
 		if param.Kind != spec.Null {
 			start.Params = append(start.Params, journal.Param{
 				Name:      param.Name,
 				Value:     journal.Value{Text: param.Text, Number: param.Kind == spec.Number},
-				Inherited: slices.Contains(inherited, param),
+				Inherited: b.Inherits(param),
 			})
 		}
 	}

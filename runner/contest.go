@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"time"
 
+	"github.com/lfbatch/lfbatch/internal/stats"
 	"github.com/lfbatch/lfbatch/runner/internal/search"
 	"github.com/lfbatch/lfbatch/runner/internal/step"
 	"github.com/lfbatch/lfbatch/runner/journal"
@@ -35,8 +35,10 @@ type contest struct {
 	queued []*search.Node
 	// fruitless says that something has been tried since a child was last chosen.
 	fruitless bool
-	// expired says that the journal knows of max_time having been reached.
-	expired bool
+	// moves counts the expansions and children that have begun or ended. expiry is the journal's record of max_time.
+	moves  int
+	expiry *journal.Expiry
+	expire func()
 }
 
 // entrant is what a search.Node stands for. Its brood is made when it is first expanded.
@@ -63,7 +65,11 @@ func (c *contest) depth() int { return c.first.depth() }
 // begin starts the search, and with it the clock.
 func (c *contest) begin() {
 	fan, rule := c.first.fan, c.first.selection
-	stat, err := search.Statistic(rule.Stat)
+	var stat stats.Stat
+	var err error
+	if rule.Stat != "" {
+		stat, err = stats.Parse(rule.Stat)
+	}
 	config := search.Config{
 		Kind: kindOf(fan), Maximize: rule.Max, Keep: rule.Keep, Stat: stat, Depth: fan.Depth, Planned: fan.Propose == nil,
 		Release: c.released, Choose: c.chosen,
@@ -83,18 +89,6 @@ func (c *contest) begin() {
 		c.fail(journal.Error, err.Error())
 		c.search.Stop()
 	}
-}
-
-// startClock lets a search that ran out of time before the run was resumed do so again, at the same point.
-func (c *contest) startClock(allowed time.Duration) {
-	number, expired := c.past.expired[expansion{node: c.first.parent.Path, group: c.first.group.Name}]
-	if c.expired = expired; !expired {
-		c.whole, c.endWhole = context.WithTimeoutCause(c.ctx, allowed, errOutOfTime)
-		return
-	}
-	whole, end := context.WithCancelCause(c.ctx)
-	c.whole, c.endWhole = whole, func() { end(nil) }
-	c.remember(number, func() { end(errOutOfTime) })
 }
 
 func kindOf(fan *spec.Fanout) search.Kind {
@@ -137,11 +131,7 @@ func (c *contest) advance() progress {
 
 // settle calls off the children that can no longer matter.
 func (c *contest) settle() {
-	if c.whole.Err() != nil {
-		if !c.expired && errors.Is(context.Cause(c.whole), errOutOfTime) {
-			c.expired = true
-			c.write(&journal.Expiry{Node: c.first.parent.Path, Group: c.first.group.Name})
-		}
+	if c.timeIsUp() {
 		c.search.Stop()
 	}
 	if !c.search.Moot() {
@@ -161,6 +151,7 @@ func (c *contest) settle() {
 }
 
 func (c *contest) expand(parent *search.Node) {
+	c.moves++
 	if c.round.Err() != nil {
 		// The last level's race is over.
 		c.round, c.endRound = context.WithCancelCause(c.whole)
@@ -186,6 +177,7 @@ func (c *contest) expand(parent *search.Node) {
 }
 
 func (c *contest) offered(parent *search.Node, count int) {
+	c.moves++
 	b := entrantOf(parent).brood
 	// The search may release the parent before the brood has taken its hold.
 	defer c.release(b.parent.hold())
@@ -198,12 +190,14 @@ func (c *contest) offered(parent *search.Node, count int) {
 }
 
 func (c *contest) launchNext() {
+	c.moves++
 	parent := c.queued[0]
 	b := entrantOf(parent).brood
 	wanted := func(child *branch, metrics journal.Metrics) bool {
 		return c.search.Wants(&search.Node{Parent: parent, Index: child.Index, Score: c.score(metrics)})
 	}
 	b.launch(c.round, wanted, func(child *branch) {
+		c.moves++
 		c.judge(child.status, true, "")
 		node := &search.Node{Parent: parent, Index: child.Index, Score: math.NaN(), Value: &entrant{branch: child}}
 		if child.status == journal.OK {

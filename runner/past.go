@@ -13,8 +13,8 @@ type past struct {
 	reader    *journal.Reader
 	nodes     map[string]*pastNode
 	proposals map[expansion]pastProposal
-	// expired holds the searches that reached max_time, each with that record's number.
-	expired map[expansion]int
+	// expired holds the searches that reached max_time.
+	expired map[expansion]*journal.Expiry
 	finish  *journal.Finish
 	records int
 }
@@ -40,7 +40,7 @@ type pastNode struct {
 }
 
 func readPast(reader *journal.Reader) (past, error) {
-	p := past{reader: reader, nodes: map[string]*pastNode{}, proposals: map[expansion]pastProposal{}, expired: map[expansion]int{}}
+	p := past{reader: reader, nodes: map[string]*pastNode{}, proposals: map[expansion]pastProposal{}, expired: map[expansion]*journal.Expiry{}}
 	err := reader.Each(func(record journal.Record, at journal.Position) error {
 		p.records++
 		p.apply(record, at)
@@ -75,7 +75,7 @@ func (p *past) apply(record journal.Record, at journal.Position) {
 			p.proposals[expansion{r.Node, r.Group, r.Round}] = pastProposal{r, p.records}
 		}
 	case *journal.Expiry:
-		p.expired[expansion{node: r.Node, group: r.Group}] = p.records
+		p.expired[expansion{node: r.Node, group: r.Group}] = r
 	case *journal.Finish:
 		p.finish = r
 	}

@@ -345,3 +345,10 @@ func TestOneSlotAndOneSeedBuildOneTree(t *testing.T) {
 		same(t, "the chosen", second.chosen(), first.chosen())
 	}
 }
+
+func TestARepeatedValueIsTheNodesOwn(t *testing.T) {
+	r := faked(t).run(plainBase + "forks: [{name: a, depth: 2, matrix: {move: [{to: left}]}, forks: [{name: b}]}]").ends(journal.OK)
+	for path, inherited := range map[string]bool{"root/a-0": false, "root/a-0/a-0": false, "root/a-0/a-0/b-0": true} {
+		same(t, path, r.node(path).Params, []journal.Param{{Name: "move.to", Value: journal.Value{Text: "left"}, Inherited: inherited}})
+	}
+}

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a task needs and is missing: Debian packages on the machine, everything else in .tools/.
-# Usage: scripts/tools.sh run|test|lint|bench|image...
+# Usage: scripts/tools.sh run|test|slurm|lint|bench|image...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -53,6 +53,21 @@ registry() {
 	rm -rf "$work"
 }
 
+# These packages would start their daemons, now and at every boot. A policy holds them back while they are installed.
+slurm() {
+	[[ ! -x /usr/sbin/slurmd || ! -x /usr/sbin/slurmctld ]] || return 0
+	local units=(slurmd slurmctld) policy=/usr/sbin/policy-rc.d
+	[[ -x /usr/sbin/munged ]] || units+=(munge)
+	(
+		if [[ ! -e $policy ]]; then
+			trap 'scripts/as-root.sh rm -f "$policy"' EXIT
+			printf '#!/bin/sh\nexit 101\n' | scripts/as-root.sh install -m 755 /dev/stdin "$policy"
+		fi
+		debian slurm-wlm:/usr/sbin/slurmd slurmctld:/usr/sbin/slurmctld munge:/usr/sbin/munged
+	)
+	! command -v systemctl >/dev/null || scripts/as-root.sh systemctl --quiet disable "${units[@]}"
+}
+
 conda_env() {
 	local dir manager
 	dir=$(tools)
@@ -81,7 +96,7 @@ python=python3:/usr/bin/python3
 redis='redis-tools:/usr/bin/redis-check-rdb'
 compiler=(gcc:/usr/bin/gcc libc6-dev:/usr/include/stdio.h)
 
-(($#)) || die "name a task: run, test, lint, bench or image"
+(($#)) || die "name a task: run, test, slurm, lint, bench or image"
 for task; do
 	case $task in
 	run) debian "$python" ;;
@@ -93,6 +108,10 @@ for task; do
 		conda_env
 		benchstat
 		;;
+	slurm)
+		debian "$python" 'iproute2:/*bin/ip'
+		slurm
+		;;
 	lint) conda_env ;;
 	bench)
 		debian "$python" "$redis" "${compiler[@]}"
@@ -102,6 +121,6 @@ for task; do
 		debian mmdebstrap:/usr/bin/mmdebstrap umoci:/usr/bin/umoci skopeo:/usr/bin/skopeo
 		registry
 		;;
-	*) die "unknown task $task: use run, test, lint, bench or image" ;;
+	*) die "unknown task $task: use run, test, slurm, lint, bench or image" ;;
 	esac
 done

@@ -64,7 +64,8 @@ func everyRecord() []Record {
 		&Snapshot{Node: "root", Checkpoint: "1", Pause: 5},
 		&Selection{Node: "root", Selected: true},
 		&Proposal{Node: "root", Lines: []Text{`{"a": 1}`}},
-		&Best{Node: "root"},
+		&Expiry{Node: "root", Group: "a", Moves: 3},
+		&Best{Node: "root", Standing: Standing{Group: 1, Cost: "-Inf", Order: []int{0, 2}}},
 		&Saved{Node: "root", ID: "s1"},
 		&Finish{Status: OK, At: at},
 	}

@@ -146,6 +146,8 @@ type Proposal struct {
 type Expiry struct {
 	Node  string `json:"node"`
 	Group string `json:"group"`
+	// Moves counts the search's expansions and children that had begun or ended by then.
+	Moves int `json:"moves"`
 }
 
 // Best names the final choice of the tree that holds Node. A later Best in the same tree replaces it.

@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/lfbatch/lfbatch/runner/spec/internal/doc"
 )
@@ -120,6 +121,12 @@ func (n *Node) Params() []Param {
 		})
 	}
 	return params
+}
+
+// Inherits says that one of the node's Params is an ancestor's, and not its own.
+func (n *Node) Inherits(param Param) bool {
+	name, _, _ := strings.Cut(param.Name, ".")
+	return n.params.Get(name) == nil
 }
 
 var paramKinds = map[doc.Kind]Kind{doc.Number: Number, doc.Bool: Bool, doc.Null: Null}

@@ -126,12 +126,13 @@ func (r reportReader) where(n *doc.Node, table string) map[string]string {
 var fixedColumns = map[string]struct{ numeric, other []string }{
 	"nodes": {
 		strings.Fields(`trial depth restore_ms steps_ms cpu_ms pause_ms snapshot_ms snapshot_pages snapshot_bytes
-			memory_bytes memory_peak_bytes memory_anon_bytes memory_kernel_bytes memory_shared_bytes disk_bytes memory_total_bytes`),
-		strings.Fields("run_id node parent group status error selected stdout started_at rebased"),
+			memory_bytes memory_peak_bytes memory_anon_bytes memory_kernel_bytes memory_shared_bytes disk_bytes memory_total_bytes
+			node_seed`),
+		strings.Fields("run_id node parent group status error selected stdout started_at rebased final_choice saved_id"),
 	},
 	"steps": {
-		strings.Fields("trial step attempt exit_code duration_ms pause_ms"),
-		strings.Fields("run_id node group name phase verb command status started_at stdout stderr truncated"),
+		strings.Fields("trial step attempt exit_code duration_ms pause_ms snapshot_ms snapshot_pages snapshot_bytes"),
+		strings.Fields("run_id node group name phase verb command status started_at stdout stderr truncated checkpoint rebased"),
 	},
 	"samples": {strings.Fields("trial elapsed_ms memory_bytes cpu_ms"), strings.Fields("run_id node group")},
 }

@@ -10,8 +10,8 @@ import (
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
 
+	"github.com/lfbatch/lfbatch/internal/stats"
 	"github.com/lfbatch/lfbatch/reports/internal/display"
-	"github.com/lfbatch/lfbatch/reports/internal/stats"
 )
 
 // largest is the greatest magnitude that is drawn: past it an axis's range overflows.

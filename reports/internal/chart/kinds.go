@@ -8,8 +8,8 @@ import (
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
 
+	"github.com/lfbatch/lfbatch/internal/stats"
 	"github.com/lfbatch/lfbatch/reports/internal/display"
-	"github.com/lfbatch/lfbatch/reports/internal/stats"
 )
 
 // sparse is the number of points up to which a line shows each of them.

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lfbatch/lfbatch/internal/stats"
 	"github.com/lfbatch/lfbatch/reports/internal/display"
 	"github.com/lfbatch/lfbatch/reports/internal/results"
-	"github.com/lfbatch/lfbatch/reports/internal/stats"
 	"github.com/lfbatch/lfbatch/runner/journal"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lfbatch/lfbatch/internal/stats"
 	"github.com/lfbatch/lfbatch/reports/internal/display"
-	"github.com/lfbatch/lfbatch/reports/internal/stats"
 )
 
 // The states of a series in a history.

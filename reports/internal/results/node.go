@@ -57,19 +57,6 @@ func (n *Node) restart(start *journal.Start) {
 	}
 }
 
-// claimRepeats makes a parameter the node's own if its parent, in the same repeating group, had one of that name. An
-// action that is taken twice in a row would otherwise look inherited.
-func (n *Node) claimRepeats() {
-	if n.Parent == nil || n.Parent.Group != n.Group {
-		return
-	}
-	for i, param := range n.Params {
-		if slices.ContainsFunc(n.Parent.Params, func(p journal.Param) bool { return p.Name == param.Name && !p.Inherited }) {
-			n.Params[i].Inherited = false
-		}
-	}
-}
-
 func (n *Node) addSnapshot(snapshot *journal.Snapshot) {
 	switch {
 	case snapshot.Checkpoint != "":

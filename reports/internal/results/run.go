@@ -124,7 +124,6 @@ func (r *Run) arrange(siblings []*Node) {
 	for _, node := range siblings {
 		node.Row = len(r.Nodes)
 		r.Nodes = append(r.Nodes, node)
-		node.claimRepeats()
 		for _, param := range node.Params {
 			r.params.see(param.Name, param.Value)
 		}

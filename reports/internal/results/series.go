@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lfbatch/lfbatch/internal/stats"
 	"github.com/lfbatch/lfbatch/reports/internal/display"
-	"github.com/lfbatch/lfbatch/reports/internal/stats"
 	"github.com/lfbatch/lfbatch/runner/journal"
 )
 

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"math"
 
+	"github.com/lfbatch/lfbatch/internal/stats"
 	"github.com/lfbatch/lfbatch/reports/internal/display"
 	"github.com/lfbatch/lfbatch/reports/internal/results"
-	"github.com/lfbatch/lfbatch/reports/internal/stats"
 	"github.com/lfbatch/lfbatch/runner/journal"
 )
 

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/lfbatch/lfbatch/internal/stats"
 )
 
 // world is a synthetic tree and a driver for it. A node's Value is its path, one letter to a level.
@@ -231,7 +233,6 @@ func TestMCTSDoesNotCountAMissingScoreAsZero(t *testing.T) {
 
 func TestSelectionIsTheSameInAnyOrderOfFinishing(t *testing.T) {
 	scores := map[string]float64{"xa": 5, "xb": 1, "xc": math.NaN(), "xd": 3, "ya": 3, "yb": 0, "yc": 9, "yd": math.Inf(-1)}
-	median, _ := Statistic("median")
 	for name, test := range map[string]struct {
 		config Config
 		want   []string
@@ -240,7 +241,7 @@ func TestSelectionIsTheSameInAnyOrderOfFinishing(t *testing.T) {
 		"ties go to plan order": {Config{Keep: keep(3), Maximize: true}, []string{"yc", "xa", "xd"}},
 		"half":                  {Config{Keep: func(n int) int { return (n + 1) / 2 }}, []string{"yd", "yb", "xb", "xd"}},
 		"never a missing score": {Config{Keep: keep(9), Maximize: true}, []string{"yc", "xa", "xd", "ya", "xb", "yb", "yd"}},
-		"median of pairs":       {Config{Keep: keep(3), Maximize: true, Stat: median}, []string{"xa", "xd", "ya"}},
+		"median of pairs":       {Config{Keep: keep(3), Maximize: true, Stat: stats.Median}, []string{"xa", "xd", "ya"}},
 	} {
 		for seed := range uint64(30) {
 			w := world{t: t, config: test.config, offer: fanout(4), repeats: 2, slots: 8, seed: seed}
@@ -287,16 +288,5 @@ func TestFewSnapshotsAreHeld(t *testing.T) {
 		if w.run(""); w.mostLive > test.most {
 			t.Errorf("%s: %d snapshots at once, want at most %d", name, w.mostLive, test.most)
 		}
-	}
-}
-
-func TestStatistics(t *testing.T) {
-	for name, want := range map[string]float64{"median": 3, "mean": 4, "min": 1, "max": 9, "sum": 16, "count": 4, "p25": 1.75, "p100": 9} {
-		if stat, err := Statistic(name); err != nil || stat([]float64{9, 2, 4, 1}) != want {
-			t.Errorf("%s is not %v (%v)", name, want, err)
-		}
-	}
-	if _, err := Statistic("p101"); err == nil {
-		t.Error("p101 was accepted")
 	}
 }

@@ -1,4 +1,4 @@
-// Package stats holds the statistics behind plots, checks, comparisons and histories. It knows nothing of runs.
+// Package stats holds the statistics behind selections, plots, checks, comparisons and histories. It knows nothing of runs.
 package stats
 
 import (
