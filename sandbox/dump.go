@@ -37,6 +37,7 @@ type dump struct {
 	hidden        map[int]bool
 	cut           *overlay.Cut
 	rewrite       *memfile.Rewrite
+	connect       func() error // lets packets through again
 	// holds keep the engine from changing the container.
 	holds undoList
 }
@@ -89,7 +90,7 @@ func (d *dump) take(ctx context.Context) (err error) {
 
 func (d *dump) resume() {
 	d.image.stats.Pause = time.Since(d.frozen)
-	_ = d.holds.run() // none of them can fail
+	_ = d.holds.run() // only connect could fail, and that has been done
 	d.resumed()
 }
 
@@ -119,7 +120,7 @@ func (d *dump) runCRIU(ctx context.Context) error {
 			d.frozen = time.Now()
 			return d.freezeSettled(ctx)
 		case criu.Seized:
-			return d.cgroup.Thaw()
+			return errors.Join(d.cgroup.Thaw(), d.holdPackets())
 		case criu.Dumped:
 			return d.whileFrozen()
 		}
@@ -128,6 +129,18 @@ func (d *dump) runCRIU(ctx context.Context) error {
 	if err != nil && ctx.Err() != nil {
 		// A process that CRIU has been cut off from may have CRIU's code in place of its own.
 		d.fail(context.Cause(ctx))
+	}
+	return err
+}
+
+func (d *dump) holdPackets() error {
+	if !procfs.HasTCP(d.initPid) {
+		return nil
+	}
+	undo, err := d.cgroup.DropPackets()
+	if err == nil {
+		d.connect = undo
+		d.holds.add(undo)
 	}
 	return err
 }
@@ -182,6 +195,11 @@ func (d *dump) whileFrozen() (err error) {
 	}
 	if err != nil {
 		return fmt.Errorf("keep the container's files: %w", err)
+	}
+	if d.runsOn && d.connect != nil {
+		if err := d.connect(); err != nil {
+			return err
+		}
 	}
 	if d.hidesPages() {
 		// When CRIU lets go, the processes pass from its stop into this one without running an instruction.

@@ -65,12 +65,20 @@ func (c *Container) restore(ctx context.Context, r *restorer) (err error) {
 		r.worker.Close()
 	})
 	var resuming undoList
+	connect := func() error { return nil }
+	if criu.HasConnections(c.source.Value.path(imagesName)) {
+		if connect, err = c.cgroup.DropPackets(); err != nil {
+			return err
+		}
+	}
 	err = r.worker.Restore(ctx, c.source.Value.path(imagesName), c.dir, mountNamespaceOf(mounts.Pid()), func(moment string, pid int) (err error) {
 		switch {
 		case moment == criu.RootCreated:
 			if err = c.watch(pid); err == nil {
 				c.root, err = mounts.finish(ctx, pid)
 			}
+		case moment == criu.Connected:
+			err = connect()
 		case moment == criu.Resuming && c.listener != nil && !c.engine.unsupervised:
 			// CRIU lets threads go one by one, and the supervisor may need to stop them all.
 			resuming.addQuiet(c.listener.Hold())

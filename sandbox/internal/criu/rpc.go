@@ -13,7 +13,9 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/checkpoint-restore/go-criu/v8/rpc"
@@ -32,6 +34,8 @@ const (
 	Dumped = "post-dump"
 	// RootCreated comes when the new PID 1 exists and has not yet entered its mount namespace.
 	RootCreated = "setup-namespaces"
+	// Connected comes when all sockets exist, and before any is told to go on.
+	Connected = "post-restore"
 	// Resuming comes when the tree is restored and still stopped.
 	Resuming = "pre-resume"
 )
@@ -110,6 +114,12 @@ func (w *Worker) Dump(ctx context.Context, d Dump, notify Notify) error {
 		}
 		return notify(moment, pid)
 	})
+}
+
+// HasConnections says whether an image has TCP connections.
+func HasConnections(images string) bool {
+	entries, _ := os.ReadDir(images)
+	return slices.ContainsFunc(entries, func(e os.DirEntry) bool { return strings.HasPrefix(e.Name(), "tcp-stream-") })
 }
 
 // Restore makes the tree in images a child of this process, in the mount namespace at the given path.

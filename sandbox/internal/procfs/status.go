@@ -102,6 +102,13 @@ func DeletedBytes(pids []int, dir string) (total int64) {
 	return total
 }
 
+// HasTCP says whether there is any TCP socket in a process's network namespace.
+func HasTCP(pid int) bool {
+	four, _ := keyed(fmt.Sprintf("/proc/%d/net/sockstat", pid))
+	six, _ := keyed(fmt.Sprintf("/proc/%d/net/sockstat6", pid))
+	return !strings.HasPrefix(four["TCP"], "inuse 0 ") || (six["TCP6"] != "" && six["TCP6"] != "inuse 0")
+}
+
 // HasDatagrams says whether a UDP socket in a process's network namespace has any waiting to be read.
 func HasDatagrams(pid int, inode uint32) bool {
 	const queuesField, inodeField = 4, 9
