@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -181,14 +182,19 @@ func inSandbox(place string) (sandbox, path string, found bool) {
 	return sandbox, cmp.Or(path, "/"), found && !strings.Contains(sandbox, "/")
 }
 
-func (v *cpVerb) Run(ctx context.Context, c *client.Client) error {
+func (v *cpVerb) Run(ctx context.Context, c *client.Client) (err error) {
 	source, from, out := inSandbox(v.From)
 	target, to, in := inSandbox(v.To)
 	switch {
 	case in == out:
 		return exitWith(exitUsage, errors.New("write exactly one of the two places as SANDBOX:/PATH"))
 	case in:
-		return c.CopyIn(ctx, target, v.From, to)
+		err = c.CopyIn(ctx, target, v.From, to)
+	default:
+		err = c.CopyOut(ctx, source, from, v.To)
 	}
-	return c.CopyOut(ctx, source, from, v.To)
+	if errors.Is(err, fs.ErrNotExist) {
+		return exitWith(exitUsage, err)
+	}
+	return err
 }

@@ -42,7 +42,9 @@ func New(socket string) *Client {
 		case errors.Is(err, fs.ErrPermission):
 			return nil, fmt.Errorf("%w: you may not open %s; use sudo, or start the daemon with --group and a group of yours", ErrNoDaemon, socket)
 		}
-		return nil, fmt.Errorf("%w at %s (%w); start one with: sudo lfbatch serve --socket %[2]s", ErrNoDaemon, socket, errors.Unwrap(err))
+		// The cause is not wrapped, lest a missing socket be taken for a missing file to copy.
+		cause := fmt.Sprint(errors.Unwrap(err))
+		return nil, fmt.Errorf("%w at %s (%s); start one with: sudo lfbatch serve --socket %[2]s", ErrNoDaemon, socket, cause)
 	}
 	return &Client{&http.Transport{DialContext: dial, MaxIdleConnsPerHost: 16, DisableCompression: true}}
 }

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	imagename "github.com/google/go-containerregistry/pkg/name"
+
 	"github.com/lfbatch/lfbatch/sandbox"
 	"github.com/lfbatch/lfbatch/sandbox/client"
 )
@@ -78,11 +80,15 @@ func baseOf(r client.CreateRequest) (sandbox.Base, error) {
 }
 
 func checkImage(image string) error {
+	const remedy = "write host, a reference such as python:3.12-slim, oci:DIR, docker-archive:FILE or dir:DIR"
 	if image == "" {
-		return refuse(client.Invalid, "image is missing: write host, a reference such as python:3.12-slim, oci:DIR, docker-archive:FILE or dir:DIR")
+		return refuse(client.Invalid, "image is missing: %s", remedy)
 	}
 	if kind, place, _ := strings.Cut(image, ":"); slices.Contains([]string{"dir", "oci", "docker-archive"}, kind) {
 		return checkHostPath("image", place)
+	}
+	if _, err := imagename.ParseReference(image); err != nil || strings.Trim(image, "./") != image {
+		return refuse(client.Invalid, "%.200q is not an image: %s", image, remedy)
 	}
 	return nil
 }

@@ -38,6 +38,7 @@ func TestBadInput(t *testing.T) {
 		{"POST ", `{"image": "host"`, 400, "malformed"},
 		{"POST ", `{"image": "host"} {}`, 400, "follows"},
 		{"POST ", `{"imago": "host"}`, 400, `unknown field "imago"`},
+		{"POST ", `{"image": "Bad Image!"}`, 400, "is not an image"},
 		{"POST ", `{"image": "dir:here"}`, 400, "absolute"},
 		{"POST ", `{"image": "host", "files": [{"host": "/no/such", "container": "/a"}]}`, 400, "/no/such"},
 		{"POST ", `{"image": "host", "network": "lan"}`, 400, "none or host"},

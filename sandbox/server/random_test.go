@@ -25,6 +25,7 @@ var soak = flag.Duration("soak", 4*time.Second, "how long the random clients go 
 
 func TestHangingUpLeaksNothing(t *testing.T) {
 	d := newDaemon(t, Options{})
+	before := d.idle()
 	d.create("box", adder...)
 	hangUp := func(request, body, probe string) {
 		conn := must(net.Dial("unix", d.options.Socket))
@@ -41,9 +42,6 @@ func TestHangingUpLeaksNothing(t *testing.T) {
 		eventually(t, "the name", probeName, "not_found")
 	}
 	hangUp("POST /v1/sandboxes", `{"image": "host", "name": "slow", "setup": [["sleep", "1000"]]}`, "slow")
-	check(t, d.Delete(d.ctx, "box"))
-	before := d.idle()
-	d.create("box", adder...)
 	hangUp("POST /v1/sandboxes/box/fork", `{"count": 200, "name": "f"}`, "f-0")
 	equal(t, "the tree", d.family(), "0:box:running")
 
