@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/lfbatch/lfbatch/runner/journal"
+	"github.com/lfbatch/lfbatch/runner/slurm"
 	"github.com/lfbatch/lfbatch/runner/spec"
 )
 
@@ -56,11 +57,17 @@ func noteInputs(inputs map[string]string, jobDir, host string, byContent bool) {
 			left--
 			name, _ := filepath.Rel(jobDir, host+strings.TrimPrefix(path, strings.TrimSuffix(top, "/")))
 			inputs[name] = fingerprint(path, byContent)
-		case path != top && (entry.Name() == ".git" || entry.Name() == "__pycache__" || journal.IsRun(path)):
+		case path != top && isByproduct(path):
 			return fs.SkipDir
 		}
 		return nil
 	})
+}
+
+// isByproduct knows the folders that change by themselves, in a job that copies its own folder.
+func isByproduct(dir string) bool {
+	name := filepath.Base(dir)
+	return name == ".git" || name == "__pycache__" || journal.IsRun(dir) || slurm.HoldsShards(dir)
 }
 
 func fingerprint(path string, byContent bool) string {

@@ -36,8 +36,9 @@ type Merged struct {
 func (m *Merged) HandOver() error { return m.writer.HandOver() }
 
 // Merge joins all the shards of one job into a new run in out. The shards stay as they are.
+// allowChanges accepts shards whose input files differed.
 // An error that is ErrCannotMerge or journal.ErrOccupied is a mistake in the arguments.
-func Merge(dirs []string, out string) (*Merged, error) {
+func Merge(dirs []string, out string, allowChanges bool) (*Merged, error) {
 	m := &merger{dir: out, owners: map[string]*shardRun{}, best: map[string]*journal.Best{}, saved: map[string]bool{}}
 	for _, dir := range dirs {
 		shard, err := openShard(dir)
@@ -47,7 +48,7 @@ func Merge(dirs []string, out string) (*Merged, error) {
 		defer shard.close()
 		m.shards = append(m.shards, shard)
 	}
-	if err := checkShards(m.shards); err != nil {
+	if err := checkShards(m.shards, allowChanges); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrCannotMerge, err)
 	}
 	job, err := journal.ReadJob(m.shards[0].dir)

@@ -130,7 +130,7 @@ func TestMergedShardsAreTheWholeRun(t *testing.T) {
 				forks += len(slices.DeleteFunc(shard.started, isRoot))
 			}
 			out := filepath.Join(t.TempDir(), "merged")
-			merged, err := Merge(dirs, out)
+			merged, err := Merge(dirs, out, false)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -79,6 +79,8 @@ func newRun(ctx context.Context, job *spec.Job, options Options, open opener) (*
 	if r.journal, err = journal.Create(r.dir, meta, job.Source); err != nil {
 		return nil, errors.Join(err, r.engine.Close())
 	}
+	// Done early too, so that the user can report on a run that is killed. A failure is reported at the end.
+	_ = r.HandOver()
 	return r, nil
 }
 
@@ -116,7 +118,7 @@ func (r *Run) Execute(ctx context.Context) (journal.Status, error) {
 	defer abort(nil)
 	r.invoked, r.abort = ctx, abort
 	if r.past.reader != nil {
-		defer r.past.reader.Close() //nolint:errcheck // it is only read
+		defer r.past.reader.Close()
 	}
 	dealer := dealer{shard: r.options.Shard}
 	for root := range r.job.Roots() {

@@ -46,14 +46,14 @@ func (s *shardRun) warmedUp(root string) bool {
 }
 
 // checkShards also puts them in order.
-func checkShards(shards []*shardRun) error {
+func checkShards(shards []*shardRun, allowChanges bool) error {
 	if len(shards) == 0 {
 		return errors.New("name the shards")
 	}
 	slices.SortStableFunc(shards, func(a, b *shardRun) int { return cmp.Compare(a.meta.Shard.Index, b.meta.Shard.Index) })
 	first, given := shards[0], map[int]string{}
 	for _, s := range shards {
-		if err := s.matches(first); err != nil {
+		if err := s.matches(first, allowChanges); err != nil {
 			return err
 		}
 		if other, doubled := given[s.meta.Shard.Index]; doubled {
@@ -73,7 +73,7 @@ func checkShards(shards []*shardRun) error {
 	return nil
 }
 
-func (s *shardRun) matches(first *shardRun) error {
+func (s *shardRun) matches(first *shardRun, allowChanges bool) error {
 	switch changes := changedInputs(first.hashedInputs(), s.hashedInputs()); {
 	case s.meta.Shard.Of == 0:
 		return fmt.Errorf("%s is a whole run; name runs that were made with --shard", s.dir)
@@ -81,8 +81,8 @@ func (s *shardRun) matches(first *shardRun) error {
 		return fmt.Errorf("%s and %s are of different jobs; give every shard the same job file, --set and --from", first.dir, s.dir)
 	case s.meta.Shard.Of != first.meta.Shard.Of:
 		return fmt.Errorf("%s is shard %s, but %s is shard %s; give every shard the same N", first.dir, first.meta.Shard, s.dir, s.meta.Shard)
-	case changes != nil:
-		return fmt.Errorf("%s and %s had different input files: %s; run one of them again", first.dir, s.dir, changes[0])
+	case changes != nil && !allowChanges:
+		return fmt.Errorf("%s and %s had different input files: %s; run one of them again, or pass --allow-changes to merge", first.dir, s.dir, changes[0])
 	case s.past.finish == nil || s.past.finish.Status == journal.Cancelled:
 		return fmt.Errorf("shard %s has not finished; wait for it, or run `lfbatch resume %s`", s.meta.Shard, s.dir)
 	}

@@ -44,9 +44,10 @@ expect_exit() {
 	((code == $1)) || die "exit code $code, want $1"
 }
 
+mkdir runs
 cat >job.yaml <<'JOB'
 vars: {word: none}
-base: {image: host}
+base: {image: host, files: {./runs: /runs}} # shards must not take each other's output for input
 warmup:
   - run: test '${{ word }}' = 'a b'
 forks:
@@ -64,8 +65,8 @@ JOB
 "$lfbatch" run job.yaml --set 'word=a b' --out whole >/dev/null 2>whole.err || die "$(cat whole.err)"
 
 echo "== three shards give the whole run"
-"$lfbatch" run job.yaml --set 'word=a b' --slurm 3 --sbatch=--time=5 --out three || die "the run failed"
-expect_whole three
+"$lfbatch" run job.yaml --set 'word=a b' --slurm 3 --sbatch=--time=5 --out runs/three || die "the run failed"
+expect_whole runs/three
 
 echo "== a lost task is named, and only it runs again"
 start_held lost

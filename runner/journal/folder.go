@@ -99,7 +99,7 @@ func anotherRun(dir string) error {
 }
 
 // HandOver gives the run, and the folders that Create made for it, to the user who ran sudo. Without sudo it does
-// nothing. Call it last, after Close and the reports.
+// nothing. What is written afterwards is root's until it is called again.
 func (w *Writer) HandOver() error {
 	uid, uidErr := strconv.Atoi(os.Getenv("SUDO_UID"))
 	gid, gidErr := strconv.Atoi(os.Getenv("SUDO_GID"))

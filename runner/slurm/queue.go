@@ -28,15 +28,24 @@ const (
 // submitted matches what `sbatch --parsable` prints: an id, and perhaps a cluster's name.
 var submitted = regexp.MustCompile(`(?m)^(\d+)(;.*)?$`)
 
-func (a *Array) idFile() string { return filepath.Join(a.shardsDir(), "array-id") }
+// idName is the file beside the shards that holds the latest array's id. It is there, empty, before any task starts.
+const idName = "array-id"
+
+func (a *Array) idFile() string { return filepath.Join(a.shardsDir(), idName) }
+
+// HoldsShards says whether dir is where an array keeps its shards and their logs.
+func HoldsShards(dir string) bool {
+	_, err := os.Lstat(filepath.Join(dir, idName))
+	return err == nil
+}
 
 // checkNotQueued keeps a second array from working on the shards of one that outlived its lfbatch.
 func (a *Array) checkNotQueued(ctx context.Context) error {
 	data, err := os.ReadFile(a.idFile())
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+		return os.WriteFile(a.idFile(), nil, 0o644)
 	}
-	if err != nil {
+	if err != nil || len(data) == 0 {
 		return err
 	}
 	id := strings.TrimSpace(string(data))
