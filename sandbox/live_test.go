@@ -91,3 +91,28 @@ func TestAFailedSnapshotLeavesItsSourceRunning(t *testing.T) {
 		equal(t, "a later fork's heap", b.ask("digest(heap)"), want)
 	})
 }
+
+// A snapshot meets these processes in the middle of vfork, exec and exit, and as zombies and orphans.
+func TestAStormOfProcessesGoesOnInForks(t *testing.T) {
+	t.Parallel()
+	b := start(t, newEngine(t), python)
+	b.ask(`exec(%q)`, `import subprocess
+rounds, heap = [0], os.urandom(8 << 20)
+def storm():
+    while True:
+        ran = subprocess.run(["sh", "-c", "(true &); seq 100 | sort | wc -l; exit 3"], capture_output=True)
+        assert (ran.returncode, ran.stdout, ran.stderr) == (3, b"100\x0a", b""), ran
+        rounds[0] += 1
+def going():
+    before = rounds[0]
+    while rounds[0] < before + 4 and threading.active_count() == 3:
+        time.sleep(0.001)
+    return threading.active_count()
+for _ in range(2): threading.Thread(target=storm).start()
+`)
+	for i := range *checkpoints {
+		if b, _ = b.advance(i%2 == 0); b.ask("going()") != "3" {
+			t.Fatal(b.stderr)
+		}
+	}
+}
