@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 
@@ -83,11 +85,24 @@ func claimCgroup() (undo func(), err error) {
 		systemdRun, lookErr := exec.LookPath("systemd-run")
 		self, selfErr := os.Executable()
 		if lookErr == nil && selfErr == nil {
-			argv := append([]string{"systemd-run", "--quiet", "--scope", "--collect", "-p", "Delegate=yes", "--", self}, os.Args[1:]...)
+			argv := slices.Concat(scopeCommand(systemdRun), []string{"--", self}, os.Args[1:])
 			return nil, fmt.Errorf("run systemd-run: %w", unix.Exec(systemdRun, argv, append(os.Environ(), scopeVariable+"=1")))
 		}
 	}
 	return home.Vacate()
+}
+
+// scopeCommand asks for a cgroup of our own. systemd's default limit on its tasks may be only a few thousand.
+func scopeCommand(systemdRun string) []string {
+	argv := []string{systemdRun, "--quiet", "--scope", "--collect", "-p", "Delegate=yes", "-p", "TasksMax=infinity"}
+	if slices.ContainsFunc(os.Args, func(arg string) bool { return strings.Contains(arg, "$") }) {
+		// Newer releases fill in variables, or warn that they will. Older ones neither do so nor know this option.
+		const literal = "--expand-environment=no"
+		if exec.Command(systemdRun, literal, "--version").Run() == nil {
+			argv = append(argv, literal)
+		}
+	}
+	return argv
 }
 
 func runIsolated() (code int, err error) {

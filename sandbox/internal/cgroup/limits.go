@@ -23,7 +23,8 @@ func (g *Group) Enable(controller string) error {
 	engine := filepath.Dir(g.Unified)
 	for _, dir := range []string{filepath.Dir(engine), engine} {
 		if err := write(dir, "cgroup.subtree_control", "+"+controller); err != nil {
-			return fmt.Errorf("this limit needs the cgroup controller %s, which %s does not offer: %w", controller, dir, err)
+			return fmt.Errorf("this limit needs the cgroup controller %s, which %s does not offer (%w): "+
+				"if lfbatch runs as a systemd service, give that Delegate=yes", controller, dir, err)
 		}
 	}
 	return nil
