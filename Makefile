@@ -9,7 +9,7 @@ NIGHTS ?= runs/nightly
 SITE ?= runs/nightly-site
 AS_ROOT := $(CURDIR)/scripts/as-root.sh
 
-.PHONY: build doctor run test test-slurm lint dist bench nightly clean
+.PHONY: build doctor run test test-slurm test-vm lint dist bench nightly clean
 
 build:
 	go build -o bin/lfbatch ./cmd/lfbatch
@@ -31,6 +31,10 @@ test:
 test-slurm: doctor
 	scripts/tools.sh slurm
 	"$(AS_ROOT)" scripts/slurm.sh scripts/slurm-test.sh bin/lfbatch
+
+test-vm: doctor
+	scripts/tools.sh vm
+	scripts/vm.sh
 
 lint:
 	scripts/tools.sh lint

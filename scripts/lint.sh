@@ -15,7 +15,7 @@ files() {
 	git ls-files --cached --others --exclude-standard -- "$@"
 }
 
-check go vet ./...
+check go vet -tags guest ./...
 check .tools/golangci-lint run ./...
 check $bin/ruff check --quiet .
 
@@ -25,7 +25,7 @@ while read -r folder; do
 	check $bin/mypy --strict --no-error-summary "$folder"/*.py
 done < <(files '*.py' ':!:*testdata/*' | xargs -r dirname | sort -u)
 
-check $bin/shellcheck .ci/run scripts/*.sh
+check $bin/shellcheck .ci/run scripts/*.sh scripts/vm/*.sh
 
 mapfile -t workflows < <(files '*workflows/*.yml' '*workflows/*.yaml')
 ((${#workflows[@]} == 0)) || check $bin/actionlint "${workflows[@]}"

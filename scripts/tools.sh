@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a task needs and is missing: Debian packages on the machine, everything else in .tools/.
-# Usage: scripts/tools.sh run|test|slurm|lint|bench|image...
+# Usage: scripts/tools.sh run|test|slurm|lint|bench|image|vm...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -96,7 +96,7 @@ python=python3:/usr/bin/python3
 redis='redis-tools:/usr/bin/redis-check-rdb'
 compiler=(gcc:/usr/bin/gcc libc6-dev:/usr/include/stdio.h)
 
-(($#)) || die "name a task: run, test, slurm, lint, bench or image"
+(($#)) || die "name a task: run, test, slurm, lint, bench, image or vm"
 for task; do
 	case $task in
 	run) debian "$python" ;;
@@ -121,6 +121,10 @@ for task; do
 		debian mmdebstrap:/usr/bin/mmdebstrap umoci:/usr/bin/umoci skopeo:/usr/bin/skopeo
 		registry
 		;;
-	*) die "unknown task $task: use run, test, slurm, lint, bench or image" ;;
+	vm)
+		debian mmdebstrap:/usr/bin/mmdebstrap qemu-system-x86:/usr/bin/qemu-system-x86_64 e2fsprogs:/sbin/mke2fs
+		benchstat
+		;;
+	*) die "unknown task $task: use run, test, slurm, lint, bench, image or vm" ;;
 	esac
 done
