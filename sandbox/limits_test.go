@@ -49,14 +49,16 @@ func TestEachOverrunEndsItsContainerAlone(t *testing.T) {
 func TestTheCPULimitCoversAllProcesses(t *testing.T) {
 	t.Parallel()
 	s, _ := start(t, newEngine(t), Base{}).snapshot(false)
-	began := time.Now()
 	b := forkLimited(t, s, Limits{CPUs: 0.1})
+	began := time.Now()
+	restored, err := b.Usage()
+	check(t, err)
 	b.sh("for i in 1 2; do timeout 1.5 sh -c 'while :; do :; done' & done; wait")
 	usage, err := b.Usage()
 	check(t, err)
 	// A bound that no load on the machine can break. The restore itself is not limited.
-	if allowed := time.Since(began)/10 + 150*time.Millisecond; usage.CPU > allowed {
-		t.Errorf("it used %v of processor time, where %v was allowed", usage.CPU, allowed)
+	if allowed := time.Since(began)/10 + 150*time.Millisecond; usage.CPU-restored.CPU > allowed {
+		t.Errorf("it used %v of processor time, where %v was allowed", usage.CPU-restored.CPU, allowed)
 	}
 }
 
