@@ -4,6 +4,7 @@ package initd
 
 import (
 	"encoding/binary"
+	"errors"
 	"math/rand/v2"
 	"testing"
 )
@@ -33,7 +34,7 @@ func FuzzEvents(f *testing.F) {
 		defer c.Close()
 		c.Restored()
 		main := c.Process(MainID)
-		if err := c.Signal(t.Context(), main, 0); err != nil { // so that a request is pending
+		if err := errors.Join(c.takeTurn(t.Context()), c.send(&request{program: emptyRequest()})); err != nil {
 			t.Fatal(err)
 		}
 		for len(events) > 0 {
