@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -15,24 +16,21 @@ const settleTimeout = 5 * time.Second
 
 // freezeSettled freezes the container at a moment that CRIU can cope with.
 func (d *dump) freezeSettled(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	freezing, cancel := context.WithTimeout(ctx, 2*settleTimeout)
 	defer cancel()
-	for {
+	for began, pause := time.Now(), 200*time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
 		if err := d.cgroup.Freeze(); err != nil {
 			return err
 		}
-		waitErr := d.cgroup.AwaitFrozen(ctx)
+		waitErr := d.cgroup.AwaitFrozen(freezing)
 		unrest := d.findUnrest()
-		if unrest == nil {
-			return waitErr
-		}
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) || !errors.Is(unrest, ErrWorkload) {
-			return unrest
+		if !errors.Is(unrest, ErrWorkload) || time.Since(began) > settleTimeout {
+			return cmp.Or(unrest, waitErr)
 		}
 		if err := errors.Join(ctx.Err(), d.cgroup.Thaw()); err != nil {
 			return err
 		}
-		time.Sleep(200 * time.Microsecond)
+		time.Sleep(pause)
 	}
 }
 
