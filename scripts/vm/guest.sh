@@ -8,6 +8,7 @@ failed=0
 # Those that depend most on the kernel and on cgroups. An emulator is too slow for all.
 engine_tests=(ForksHaveTheirParentsState ClosingFrees MemoryCallsAct LiveSnapshotsAreOfOneInstant EachOverrun TheCPULimit
 	ALiveSnapshotPushes CommandsRunAsTheirUser AFaultAtAnyStep)
+job_scripts=(counter daemon leftovers limits)
 
 # run PACKAGE PATTERN [FLAG...] runs the tests that match, one at a time, and shows their log if any fails.
 run() {
@@ -43,7 +44,7 @@ else
 	for name in "${engine_tests[@]}"; do
 		run sandbox "^Test$name" -seeds=1 -checkpoints=4
 	done
-	scripts cmd/lfbatch TestScripts/run testdata/script/run/*.txtar
+	scripts cmd/lfbatch TestScripts/run "${job_scripts[@]}"
 fi
 
 left=$(find /sys/fs/cgroup -type d \( -name 'lfbatch*' -o -name 'run-*.scope' \))
