@@ -96,10 +96,6 @@ func NewListener(fd int) (*Listener, error) {
 	return &Listener{file: os.NewFile(uintptr(fd), "seccomp")}, nil
 }
 
-// lingerMs is how long Serve keeps a thread waiting for another call. Calls come in bursts, and the kernel wakes a
-// waiting thread several times sooner than Go's poller does.
-const lingerMs = 2
-
 // Serve passes each call to answer, until the filter has no process left or the listener is closed. If anything
 // fails, it calls fail, before any Hold returns, and stops.
 func (l *Listener) Serve(answer func(*Call) error, fail func(error)) {
@@ -109,7 +105,7 @@ func (l *Listener) Serve(answer func(*Call) error, fail func(error)) {
 		return
 	}
 	_ = raw.Read(func(fd uintptr) bool {
-		for poll(int(fd), lingerMs) != 0 {
+		for poll(int(fd)) != 0 {
 			l.hold.Lock()
 			err := serveOne(int(fd), answer)
 			if err != nil && !errors.Is(err, errNoCaller) {
@@ -126,10 +122,10 @@ func (l *Listener) Serve(answer func(*Call) error, fail func(error)) {
 
 var errNoCaller = errors.New("no process has the filter any more")
 
-func poll(fd, timeoutMs int) int16 {
+func poll(fd int) int16 {
 	fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
 	for {
-		if _, err := unix.Poll(fds, timeoutMs); !errors.Is(err, unix.EINTR) {
+		if _, err := unix.Poll(fds, 0); !errors.Is(err, unix.EINTR) {
 			return fds[0].Revents
 		}
 	}
@@ -137,7 +133,7 @@ func poll(fd, timeoutMs int) int16 {
 
 func serveOne(fd int, answer func(*Call) error) error {
 	// Receiving blocks whatever the descriptor's flags, and the call may have gone while the lock was held.
-	if events := poll(fd, 0); events&unix.POLLHUP != 0 {
+	if events := poll(fd); events&unix.POLLHUP != 0 {
 		return errNoCaller
 	} else if events&unix.POLLIN == 0 {
 		return nil
