@@ -1,7 +1,7 @@
 name: allocation
 description: A Go program that allocates and gives memory back all the time, in a fork and in a stock restore.
 vars: {program: ../bin/allocate}   # go build -o bin/allocate ./bench/workloads/allocate
-trials: 4
+trials: 3
 matrix: {mode: [shared, copy]}
 restore: ${{ mode }}
 parallel: 1

@@ -17,7 +17,7 @@ import (
 const forkdPauseMs = 56 // for a virtual machine of 1.5 GiB
 
 var (
-	pauseHeaps = []int{64, 512, largeHeap}
+	pauseHeaps = []int{64, usualHeap, largeHeap}
 	writeRates = []int{0, 50} // MB a second
 )
 

@@ -4,7 +4,7 @@ vars: {trials: 3}
 trials: ${{ trials }}
 matrix:
   mib: [16, 256, 1536]
-  mode: [{restore: shared, forks: 30}, {restore: copy, forks: 4}]
+  mode: [{restore: shared, forks: 30}, {restore: copy, forks: 3}]
 restore: ${{ mode.restore }}
 parallel: 1
 base:

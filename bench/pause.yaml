@@ -2,7 +2,7 @@ name: pause
 description: The longest pause that a workload sees of a checkpoint, live and by stop-and-copy, idle and writing.
 trials: 3
 matrix:
-  heap: [{mib: 64, wait: 200ms}, {mib: 512, wait: 1s}, {mib: 1536, wait: 3s}]
+  heap: [{mib: 64, wait: 200ms}, {mib: 256, wait: 600ms}, {mib: 1536, wait: 3s}]
   writing: [0, 50]   # MB a second
   mode: [shared, copy]
 restore: ${{ mode }}

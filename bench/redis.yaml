@@ -1,12 +1,14 @@
 name: redis
 description: Redis, on jemalloc, has all its values replaced several times over, in a fork and in a stock restore.
-trials: 4
+trials: 3
 matrix: {mode: [shared, copy]}
 restore: ${{ mode }}
 parallel: 1
 base:
   image: host
   files: {./workloads/redis-churn.sh: /churn}
+  # Debian's redis-tools has the server under another name, and unlike redis-server starts no service.
+  setup: ['command -v redis-server || ln -s /usr/bin/redis-check-rdb /usr/local/bin/redis-server']
   command: [redis-server, --bind, 127.0.0.1, --save, ""]
 warmup:
   - expect: Ready to accept

@@ -243,9 +243,15 @@ func (d *dump) finish() (err error) {
 		}
 		im.stats.Pages, im.stats.Bytes, im.stats.Rebased = stats.Pages, stats.Bytes, stats.Rebased
 	}
+	// A last snapshot is about to be forked. Most checkpoints never are, and leave this to their first fork.
+	if im.memory != nil && !d.runsOn {
+		if err := im.memory.Complete(); err != nil {
+			return err
+		}
+	}
 	err = fsutil.Walk(im.dir, func(path string, stat *unix.Stat_t) error {
 		im.stats.Bytes += stat.Blocks * 512
-		if strings.HasPrefix(path, imagesName+"/pages-") {
+		if im.memory == nil && strings.HasPrefix(path, imagesName+"/pages-") {
 			im.stats.Pages += stat.Blocks * 512 / int64(os.Getpagesize())
 		}
 		return nil

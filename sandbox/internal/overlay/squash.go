@@ -17,7 +17,7 @@ import (
 
 const (
 	// maxLayers above the base keeps mounts and missed lookups, which both visit every layer, quick.
-	maxLayers = 12
+	maxLayers = 8
 	// A layer this much larger than all above it stays as it is, so that no large file is copied over and over.
 	sizeRatio = 4
 	smallSize = 4 << 20
