@@ -29,7 +29,7 @@ func activity(rate int) string {
 }
 
 func pauseCase(t table, mode string, mib, rate int) table {
-	return t.where("param_mode", mode, "param_heap.mib", mib, "param_writing", rate)
+	return t.where("param_case.mode", mode, "param_case.mib", mib, "param_writing", rate)
 }
 
 func pause(b *bench) []figure {
