@@ -27,7 +27,8 @@ def main() -> None:
         action = int(line)
         category = (category * 31 + action + 1) % CATEGORIES
         db.execute("update item set price = price * ? where category = ?", (0.8 + action / 50, category))
-        score += db.execute("select total(price) from item where category = ? and price < worth", (category,)).fetchone()[0]
+        sold = db.execute("select total(price) from item where category = ? and price < worth", (category,))
+        score += sold.fetchone()[0]
         print(f"score={score:.3f}", flush=True)
 
 
