@@ -3,6 +3,7 @@
 package memfile
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/checkpoint-restore/go-criu/v8/crit/images/pagemap"
@@ -61,6 +62,10 @@ func (l *layout) addRegion(areas []area) error {
 	}
 	content := overlay(inherited, within(l.written, bounds.Start, bounds.End), bounds)
 	mappings, patches := arrange(content)
+	if len(patches) > 0 {
+		content = l.spanHoles(content)
+		mappings, patches = arrange(content)
+	}
 	hasBase := slices.ContainsFunc(content, func(r run) bool { return r.file != l.pages.file })
 	// Without a base there is no sharing to lose, so no fork should have to copy anything.
 	if delta := sizeOf(patches); delta > 0 && (!hasBase || delta*4 > sizeOf(content)-delta) {
@@ -85,6 +90,23 @@ func (l *layout) addRegion(areas []area) error {
 	l.content = append(l.content, content...)
 	l.settle(bounds, patches)
 	return nil
+}
+
+// spanHoles joins runs across zeros where their file has a hole, as an earlier rebase leaves them. Otherwise every
+// checkpoint of a process with scattered pages would rebase them again.
+func (l *layout) spanHoles(content []run) (joined []run) {
+	hasData := errors.New("the file has data there")
+	for i, r := range content {
+		if i > 0 && r.file != l.pages.file && content[i-1].line() == r.line() {
+			size := r.address - content[i-1].end()
+			f, err := l.open.get(r.file)
+			if err == nil && sparse.Extents(f, r.offset-size, size, func(int64, int64) error { return hasData }) == nil {
+				r = run{r.address - size, span{r.file, r.offset - size, r.size + size}}
+			}
+		}
+		joined = appendRun(joined, r)
+	}
+	return joined
 }
 
 func (l *layout) addMapping(like area, m run) {

@@ -135,6 +135,20 @@ func TestACaptureWritesOnlyThePagesThatChanged(t *testing.T) {
 	}
 }
 
+func TestCheckpointsOfScatteredPagesAreNotRebasedAgain(t *testing.T) {
+	pool, m := NewPool(t.TempDir()), filled()
+	for i := 0; i < modelPages; i += 3 {
+		m[i] = page{}
+	}
+	first, _ := take(t, pool, m, true, nil)
+	m[7].value = 9
+	second, stats := take(t, pool, m, true, first.memory)
+	must(t, first.memory.Release())
+	if restored, _ := restore(t, second.memory); stats.Rebased || restored.differs(m) != "" {
+		t.Errorf("one changed page cost %+v; %s", stats, restored.differs(m))
+	}
+}
+
 // A damaged image is refused or rewritten. It never crashes the engine, or costs another snapshot its pages.
 func FuzzRewrite(f *testing.F) {
 	names := []string{"mm-1.img", "pagemap-1.img", "files.img", "pstree.img"}

@@ -134,8 +134,9 @@ func stretches(runs []run) []Range {
 	}
 	slices.Sort(gaps)
 	var widestClosed int64
-	if len(gaps) >= mappingsPerRegion {
-		widestClosed = gaps[len(gaps)-mappingsPerRegion]
+	// Well under the allowance, or the first change would call for another rebase.
+	if most := mappingsPerRegion / 4; len(gaps) >= most {
+		widestClosed = gaps[len(gaps)-most]
 	}
 	var ranges []Range
 	for _, r := range runs {
