@@ -19,6 +19,7 @@ import (
 	"github.com/lfbatch/lfbatch/sandbox/internal/initd"
 	"github.com/lfbatch/lfbatch/sandbox/internal/overlay"
 	"github.com/lfbatch/lfbatch/sandbox/internal/procfs"
+	"github.com/lfbatch/lfbatch/sandbox/internal/script"
 	"github.com/lfbatch/lfbatch/sandbox/internal/seccomp"
 	"github.com/lfbatch/lfbatch/sandbox/internal/store"
 )
@@ -61,21 +62,9 @@ func (c *Container) path(name string) string { return filepath.Join(c.dir, name)
 
 // watch reaps the init, which is a child of this process, when it ends.
 func (c *Container) watch(pid int) error {
-	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
-	if err != nil {
-		return fmt.Errorf("watch the container's init: %w", err)
-	}
-	c.initPid, c.initHandle, c.reaped = pid, os.NewFile(uintptr(fd), "init"), make(chan struct{})
-	raw, err := c.initHandle.SyscallConn()
-	if err != nil {
-		return err
-	}
-	go func() {
-		defer close(c.reaped)
-		_ = raw.Read(func(fd uintptr) bool {
-			ended, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			return ended > 0
-		})
+	reaped := make(chan struct{})
+	handle, err := script.OnExit(pid, func() {
+		defer close(reaped)
 		// This waits only while a CRIU still traces the init.
 		for _, err := unix.Wait4(pid, nil, unix.WALL, nil); errors.Is(err, unix.EINTR); {
 			_, err = unix.Wait4(pid, nil, unix.WALL, nil)
@@ -84,7 +73,11 @@ func (c *Container) watch(pid int) error {
 			c.fail(c.outOfMemory())
 		}
 		c.fail(errors.New("the container's init has ended"))
-	}()
+	})
+	if err != nil {
+		return fmt.Errorf("watch the container's init: %w", err)
+	}
+	c.initPid, c.initHandle, c.reaped = pid, handle, reaped
 	return nil
 }
 

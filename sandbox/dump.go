@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -126,9 +127,9 @@ func (d *dump) runCRIU(ctx context.Context) error {
 		}
 		return nil
 	})
-	if err != nil && ctx.Err() != nil {
-		// A process that CRIU has been cut off from may have CRIU's code in place of its own.
-		d.fail(context.Cause(ctx))
+	if err != nil && ctx.Err() != nil || errors.Is(err, criu.ErrGone) {
+		// A process that CRIU has left half way may have CRIU's code in place of its own.
+		d.fail(cmp.Or(context.Cause(ctx), err))
 	}
 	return err
 }

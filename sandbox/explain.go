@@ -37,6 +37,9 @@ func (o obstacle) in(p procfs.Process) error {
 // explainDump says in plain words what kept a snapshot from being taken. The container is still running.
 func (c *Container) explainDump(err error) error {
 	if cause := c.Err(); cause != nil && !errors.Is(cause, errClosed) {
+		if errors.Is(err, cause) {
+			return err
+		}
 		return errors.Join(cause, err)
 	}
 	tree, _ := c.processes()

@@ -3,14 +3,21 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
+	"flag"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/lfbatch/lfbatch/sandbox/internal/criu"
 	"github.com/lfbatch/lfbatch/sandbox/internal/fault"
 	"github.com/lfbatch/lfbatch/sandbox/internal/procfs"
 )
@@ -80,6 +87,82 @@ func TestAFaultAtAnyStepLeaksNothing(t *testing.T) {
 			}
 			if after := countHoldings(t, e); after != before {
 				t.Fatalf("%s: after %q failed there is %+v, and there was %+v", name, label, after, before)
+			}
+		}
+	}
+}
+
+var hangTimeout = flag.Duration("hang-timeout", time.Second, "how long a CRIU that was stopped on purpose is waited for")
+
+// signalCRIU reaches every CRIU of this process. The tests have a pid namespace to themselves.
+func signalCRIU(e *Engine, signal unix.Signal) {
+	program, _ := os.Stat(e.tool.command[0])
+	links, _ := filepath.Glob("/proc/[0-9]*/exe")
+	for _, link := range links {
+		running, _ := os.Stat(link)
+		pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(link)))
+		// The processes that it is restoring are in a pid namespace of their own.
+		if status, err := procfs.Status(pid); err == nil && status.Inner == 0 && os.SameFile(running, program) {
+			_ = unix.Kill(pid, signal)
+		}
+	}
+}
+
+// Not parallel, likewise.
+func TestACRIUThatDiesOrHangsIsAFaultAndLeaksNothing(t *testing.T) {
+	e := newEngine(t)
+	check(t, e.spares.close()) // they would be signalled too
+	s, _ := start(t, e, Base{Command: []string{"cat"}}).snapshot(false)
+	before := countHoldings(t, e)
+	snapshot := func(take func(*Container, context.Context) (*Snapshot, error)) func(*box) error {
+		return func(source *box) error {
+			taken, err := take(source.Container, deadline(t))
+			if err == nil {
+				_, err = taken.Wait(deadline(t))
+				check(t, taken.Close())
+			}
+			return err
+		}
+	}
+	for _, work := range []struct {
+		name    string
+		do      func(source *box) error
+		moments []string
+	}{
+		{"live", snapshot((*Container).Snapshot), []string{criu.Freezing, criu.Seized, criu.Dumped}},
+		{"last", snapshot((*Container).Stop), []string{criu.Seized, criu.Dumped}},
+		{"fork", func(*box) error {
+			_, err := e.Fork(deadline(t), s, Launch{})
+			return err
+		}, []string{criu.RootCreated, criu.Connected, criu.Resuming}},
+	} {
+		for _, moment := range work.moments {
+			for signal, cause := range map[unix.Signal]string{unix.SIGKILL: "ended without an answer", unix.SIGSTOP: "did not finish within"} {
+				source := fork(t, s)
+				source.helpersGone()
+				e.tool.timeout = *hangTimeout
+				stop := fault.Inject(func(label string) error {
+					if label == "answer CRIU at "+moment {
+						signalCRIU(e, signal)
+					}
+					return nil
+				})
+				err := work.do(source)
+				stop()
+				e.tool.timeout = defaultTimeout
+				if err == nil || errors.Is(err, ErrWorkload) || !strings.Contains(err.Error(), cause) {
+					t.Errorf("%s, %v at %s: got %v", work.name, signal, moment, err)
+				}
+				// A process that CRIU has left half way may hold CRIU's code or registers, and must not run on.
+				if spared := work.name == "fork"; spared {
+					equal(t, "the echo", source.ask("alive"), "alive")
+				} else if source.Err() == nil {
+					t.Errorf("%s, %v at %s: the source runs on", work.name, signal, moment)
+				}
+				check(t, source.Close())
+				if after := countHoldings(t, e); after != before {
+					t.Fatalf("%s, %v at %s: there is %+v, and there was %+v", work.name, signal, moment, after, before)
+				}
 			}
 		}
 	}

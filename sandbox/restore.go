@@ -7,10 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/lfbatch/lfbatch/sandbox/internal/criu"
-	"github.com/lfbatch/lfbatch/sandbox/internal/fault"
 )
 
 // Fork creates a container that goes on from a snapshot. It waits for one that is still being written.
@@ -40,14 +38,9 @@ func (e *Engine) Fork(ctx context.Context, snapshot *Snapshot, launch Launch) (*
 	return c, nil
 }
 
-// criuTimeout is far longer than CRIU takes for all the memory that a machine has. It only ends a hang.
-const criuTimeout = 10 * time.Minute
-
-var errCRIUHung = fmt.Errorf("CRIU did not finish within %v", criuTimeout)
-
 // restore takes the restorer over.
 func (c *Container) restore(ctx context.Context, r *restorer) (err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, criuTimeout, errCRIUHung)
+	ctx, cancel := c.engine.tool.bound(ctx)
 	defer cancel()
 	if c.listener = r.listener; c.listener != nil {
 		go c.listener.Serve(r.supervisor.Answer, func(err error) {
@@ -84,7 +77,7 @@ func (c *Container) restore(ctx context.Context, r *restorer) (err error) {
 			resuming.addQuiet(c.listener.Hold())
 			r.supervisor.Activate()
 		}
-		return errors.Join(err, fault.At("answer CRIU at "+moment))
+		return err
 	})
 	if err = errors.Join(err, resuming.run()); err != nil {
 		return c.explainRestore(err)

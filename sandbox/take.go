@@ -15,7 +15,7 @@ import (
 )
 
 // Snapshot takes a snapshot, and returns as soon as the container runs again. Memory is copied after that; see
-// Snapshot.Wait. If either fails, the container runs on unharmed.
+// Snapshot.Wait. If either fails, the container runs on unharmed, unless CRIU died or hung: then it is ended.
 func (c *Container) Snapshot(ctx context.Context) (*Snapshot, error) {
 	d, shared, err := c.beginDump(ctx)
 	if err != nil {
@@ -101,7 +101,7 @@ func (c *Container) checkRoom() error {
 
 func (c *Container) completeDump(ctx context.Context, d *dump, shared *store.Shared[*image]) {
 	defer func() { <-c.busy }()
-	ctx, cancel := context.WithTimeoutCause(ctx, criuTimeout, errCRIUHung)
+	ctx, cancel := c.engine.tool.bound(ctx)
 	defer cancel()
 	unneeded := shared
 	if err := d.take(ctx); err != nil {

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -34,6 +35,31 @@ type tool struct {
 	// probeFile keeps those results until the next boot. That it exists says that this CRIU has forked here.
 	probeFile string
 	proven    bool
+	timeout   time.Duration
+}
+
+const (
+	timeoutVariable = "LFBATCH_CRIU_TIMEOUT"
+	// defaultTimeout is far longer than CRIU takes for all the memory that most machines have. It only ends a hang.
+	defaultTimeout = 10 * time.Minute
+)
+
+func criuTimeout() (time.Duration, error) {
+	text := os.Getenv(timeoutVariable)
+	if text == "" {
+		return defaultTimeout, nil
+	}
+	timeout, err := time.ParseDuration(text)
+	if err != nil || timeout <= 0 {
+		return 0, fmt.Errorf("%s is %q, which is no duration: write one such as 30s or 1h, or unset it", timeoutVariable, text)
+	}
+	return timeout, nil
+}
+
+// bound returns the context for one request to CRIU.
+func (t *tool) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, t.timeout,
+		fmt.Errorf("CRIU did not finish within %v; if it is only slow, raise %s", t.timeout, timeoutVariable))
 }
 
 const kernelFactsName = "criu.kdat"
@@ -59,6 +85,9 @@ func openTool(ctx context.Context, state store.State) (_ *tool, err error) {
 		return nil, fmt.Errorf("the state folder %s is under /run, which CRIU needs for itself: choose another with --state-dir", state.Dir)
 	}
 	t := &tool{}
+	if t.timeout, err = criuTimeout(); err != nil {
+		return nil, err
+	}
 	if t.command, err = findCRIU(state); err != nil {
 		return nil, err
 	}
@@ -140,6 +169,8 @@ func (t *tool) enter(h *script.Helper) {
 }
 
 func (t *tool) askVersion(ctx context.Context) (string, error) {
+	ctx, cancel := t.bound(ctx)
+	defer cancel()
 	h := script.NewHelper()
 	t.enter(h)
 	worker, err := criu.Start(h, t.command)

@@ -32,6 +32,8 @@ func (e *Error) Error() string {
 	return strings.Join(append([]string{fmt.Sprintf("CRIU's %s %v", strings.ToLower(e.Action), e.Cause)}, e.Log...), "\n  ")
 }
 
+func (e *Error) Unwrap() error { return e.Cause }
+
 // Mentions says whether the log contains the text.
 func (e *Error) Mentions(text string) bool { return strings.Contains(strings.Join(e.Log, "\n"), text) }
 

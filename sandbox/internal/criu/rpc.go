@@ -21,6 +21,7 @@ import (
 	"github.com/checkpoint-restore/go-criu/v8/rpc"
 	"golang.org/x/sys/unix"
 
+	"github.com/lfbatch/lfbatch/sandbox/internal/fault"
 	"github.com/lfbatch/lfbatch/sandbox/internal/script"
 )
 
@@ -47,6 +48,7 @@ type Notify func(moment string, pid int) error
 type Worker struct {
 	helper *script.Helper
 	socket *os.File
+	exit   *os.File
 }
 
 // Start makes the helper end in CRIU, and starts it. command is how to run CRIU.
@@ -62,12 +64,25 @@ func Start(helper *script.Helper, command []string) (*Worker, error) {
 		ours.Close()
 		return nil, err
 	}
-	return &Worker{helper: helper, socket: ours}, nil
+	w := &Worker{helper: helper, socket: ours}
+	if w.exit, err = script.OnExit(helper.Pid(), w.hangUp); err != nil {
+		w.Close()
+		return nil, fmt.Errorf("watch CRIU: %w", err)
+	}
+	return w, nil
+}
+
+// hangUp ends the stream after what CRIU has sent. Its death alone would not: a half-restored process holds its end too.
+func (w *Worker) hangUp() {
+	if raw, err := w.socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
+	}
 }
 
 // Close ends the worker and reaps it.
 func (w *Worker) Close() {
 	w.socket.Close()
+	w.exit.Close()
 	w.helper.Close()
 }
 
@@ -156,7 +171,7 @@ func (w *Worker) run(ctx context.Context, kind rpc.CriuReqType, options *rpc.Cri
 	defer dir.Close()
 	options.WorkDirFd = new(int32(dir.Fd())) // CRIU opens it through /proc, as our descriptor
 	_, err = w.call(ctx, &rpc.CriuReq{Type: kind.Enum(), Opts: options}, notify)
-	if errors.Is(err, errRefused) || errors.Is(err, errGone) {
+	if errors.Is(err, errRefused) || errors.Is(err, ErrGone) {
 		return &Error{Action: kind.String(), Cause: err, Log: errorLines(filepath.Join(work, logName))}
 	}
 	return err
@@ -164,7 +179,8 @@ func (w *Worker) run(ctx context.Context, kind rpc.CriuReqType, options *rpc.Cri
 
 var (
 	errRefused = errors.New("failed")
-	errGone    = errors.New("ended without an answer")
+	// ErrGone says that CRIU died, and so has undone nothing.
+	ErrGone = errors.New("ended without an answer")
 )
 
 func (w *Worker) call(ctx context.Context, request *rpc.CriuReq, notify Notify) (*rpc.CriuResp, error) {
@@ -175,16 +191,17 @@ func (w *Worker) call(ctx context.Context, request *rpc.CriuReq, notify Notify) 
 		switch {
 		case ctx.Err() != nil && err != nil:
 			return nil, context.Cause(ctx)
-		case objection != nil:
-			return nil, objection
 		case err != nil:
 			if launchErr := w.helper.AwaitExec(ctx); launchErr != nil {
 				return nil, launchErr
 			}
-			return nil, fmt.Errorf("%w (%w)", errGone, err)
+			return nil, fmt.Errorf("%w (%w)", ErrGone, err)
+		case objection != nil:
+			return nil, objection
 		case response.GetType() == rpc.CriuReqType_NOTIFY:
 			// After an objection CRIU undoes its work, and its answer says that it has finished doing so.
-			objection = notify(response.GetNotify().GetScript(), int(response.GetNotify().GetPid()))
+			moment := response.GetNotify().GetScript()
+			objection = errors.Join(notify(moment, int(response.GetNotify().GetPid())), fault.At("answer CRIU at "+moment))
 			request = &rpc.CriuReq{Type: rpc.CriuReqType_NOTIFY.Enum(), NotifySuccess: new(objection == nil)}
 		case !response.GetSuccess():
 			return nil, errRefused

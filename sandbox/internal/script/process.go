@@ -129,7 +129,7 @@ func (h *Helper) Receive(ctx context.Context) (int64, error) {
 	}
 	if err != nil {
 		if ctx.Err() != nil {
-			return 0, ctx.Err()
+			return 0, context.Cause(ctx)
 		}
 		return 0, err
 	}
