@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -62,6 +63,46 @@ func noteInputs(inputs map[string]string, jobDir, host string, byContent bool) {
 		}
 		return nil
 	})
+}
+
+var (
+	pathLike     = regexp.MustCompile(`[\pL\d_.][\pL\d_./+-]*`)
+	scriptSuffix = regexp.MustCompile(`\.(sh|bash|py|js|mjs|ts|rb|pl|R|jl|lua)$`)
+)
+
+// scriptsOf finds what `host` commands run, which is whatever the job's text names from its folder and looks like a
+// script. Other files that it names may be those commands' output.
+func scriptsOf(job *spec.Job) map[string]string {
+	scripts := map[string]string{}
+	for _, word := range slices.Compact(slices.Sorted(slices.Values(pathLike.FindAllString(string(job.Source), -1)))) {
+		path := filepath.Join(job.Dir, word)
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && (scriptSuffix.MatchString(word) || hasShebang(path)) {
+			target, _ := filepath.EvalSymlinks(path)
+			scripts[filepath.Clean(word)] = fingerprint(target, true)
+		}
+	}
+	return scripts
+}
+
+func hasShebang(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	var start [2]byte
+	_, _ = file.Read(start[:])
+	return string(start[:]) == "#!"
+}
+
+// changedScripts passes over one that came or went, since a run may write and remove scripts of its own.
+func changedScripts(was, now map[string]string) (changes []string) {
+	for _, name := range slices.Sorted(maps.Keys(was)) {
+		if fingerprint, exists := now[name]; exists && fingerprint != was[name] {
+			changes = append(changes, name+" has changed")
+		}
+	}
+	return changes
 }
 
 // isByproduct knows the folders that change by themselves, in a job that copies its own folder.

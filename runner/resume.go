@@ -81,11 +81,8 @@ func (s *Stopped) Job(allowChanges bool) (job *spec.Job, changes []string, err e
 	if s.jobFileChanged() {
 		changes = append(changes, filepath.Base(file)+" has changed")
 	}
-	for _, change := range changedInputs(s.Meta.Inputs, inputsOf(job)) {
-		if !slices.Contains(changes[:min(len(changes), 1)], change) {
-			changes = append(changes, change)
-		}
-	}
+	changes = slices.Concat(changes, changedInputs(s.Meta.Inputs, inputsOf(job)), changedScripts(s.Meta.Scripts, scriptsOf(job)))
+	changes = slices.Compact(slices.Sorted(slices.Values(changes)))
 	if excess := len(changes) - mostChanges; excess > 0 {
 		changes = append(changes[:mostChanges], fmt.Sprintf("%d more files differ", excess))
 	}

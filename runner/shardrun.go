@@ -74,14 +74,15 @@ func checkShards(shards []*shardRun, allowChanges bool) error {
 }
 
 func (s *shardRun) matches(first *shardRun, allowChanges bool) error {
-	switch changes := changedInputs(first.hashedInputs(), s.hashedInputs()); {
+	changes := slices.Concat(changedInputs(first.hashedInputs(), s.hashedInputs()), changedScripts(first.meta.Scripts, s.meta.Scripts))
+	switch {
 	case s.meta.Shard.Of == 0:
 		return fmt.Errorf("%s is a whole run; name runs that were made with --shard", s.dir)
 	case s.meta.JobHash != first.meta.JobHash || s.meta.From != first.meta.From:
 		return fmt.Errorf("%s and %s are of different jobs; give every shard the same job file, --set and --from", first.dir, s.dir)
 	case s.meta.Shard.Of != first.meta.Shard.Of:
 		return fmt.Errorf("%s is shard %s, but %s is shard %s; give every shard the same N", first.dir, first.meta.Shard, s.dir, s.meta.Shard)
-	case changes != nil && !allowChanges:
+	case len(changes) > 0 && !allowChanges:
 		return fmt.Errorf("%s and %s had different input files: %s; run one of them again, or pass --allow-changes to merge", first.dir, s.dir, changes[0])
 	case s.past.finish == nil || s.past.finish.Status == journal.Cancelled:
 		return fmt.Errorf("shard %s has not finished; wait for it, or run `lfbatch resume %s`", s.meta.Shard, s.dir)

@@ -48,6 +48,8 @@ type Meta struct {
 	Invocation Invocation `json:"invocation,omitzero"`
 	// Inputs holds a fingerprint of each file that the job copies or mounts, by its path from the job's folder.
 	Inputs map[string]string `json:"inputs,omitempty"`
+	// Scripts is the same for the scripts that the job's text names.
+	Scripts map[string]string `json:"scripts,omitempty"`
 	// Images holds the digest of each prepared image: see Writer.AddImage.
 	Images    []string  `json:"image_digests,omitempty"`
 	StartedAt time.Time `json:"started_at"`
