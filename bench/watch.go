@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -42,7 +43,7 @@ func watch(pid int) (stop func() peaks) {
 				found <- p
 				return
 			case <-time.After(watchInterval):
-				inner := childOf(pid)
+				inner := isolated(pid)
 				p.look(pid, inner, before)
 				counts = append(counts, holdings(inner))
 			}
@@ -75,6 +76,19 @@ func holdings(pid int) [3]float64 {
 	}
 	return [3]float64{float64(len(descriptors)), float64(strings.Count(string(mounts), "\n")), cgroups}
 }
+
+// isolated finds the process that does the work: the child, or under systemd the grandchild.
+func isolated(pid int) int {
+	for pid != 0 {
+		if status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)); firstOfNamespace.Match(status) {
+			break
+		}
+		pid = childOf(pid)
+	}
+	return pid
+}
+
+var firstOfNamespace = regexp.MustCompile(`(?m)^NSpid:.*\t1$`)
 
 func childOf(pid int) int {
 	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))

@@ -47,12 +47,7 @@ func Isolate() error {
 	if os.Geteuid() != 0 {
 		return errNotRoot
 	}
-	undo, err := claimCgroup()
-	if err != nil {
-		return err
-	}
-	code, err := runIsolated()
-	undo()
+	code, err := runOutside()
 	if err == nil {
 		os.Exit(code)
 	}
@@ -75,26 +70,45 @@ func enterIsolation() error {
 	return nil
 }
 
-// claimCgroup sees to it that this process can make cgroups that have the memory controller.
-func claimCgroup() (undo func(), err error) {
+// runOutside sees to it that the isolated program can make cgroups that have the memory controller, and runs it.
+func runOutside() (code int, err error) {
 	home, err := cgroup.Home()
-	if err != nil || home.Delegates() {
-		return func() {}, err
+	if err != nil {
+		return 0, err
 	}
-	if _, err := os.Stat("/run/systemd/system"); err == nil && home.Crowded() && os.Getenv(scopeVariable) == "" {
-		systemdRun, lookErr := exec.LookPath("systemd-run")
-		self, selfErr := os.Executable()
-		if lookErr == nil && selfErr == nil {
-			argv := slices.Concat(scopeCommand(systemdRun), []string{"--", self}, os.Args[1:])
-			return nil, fmt.Errorf("run systemd-run: %w", unix.Exec(systemdRun, argv, append(os.Environ(), scopeVariable+"=1")))
+	if !home.Delegates() && !home.Granted() {
+		if scope := scopeCommand(home); scope != nil {
+			// This process stays behind, where a service manager or Slurm will look for it to end the run.
+			return supervise(scope)
 		}
 	}
-	return home.Vacate()
+	undo, err := home.Vacate()
+	if err != nil {
+		return 0, err
+	}
+	defer undo()
+	code, err = supervise(&exec.Cmd{
+		Path: "/proc/self/exe", Args: os.Args, Env: append(os.Environ(), insideVariable+"=1"),
+		SysProcAttr: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNS},
+	})
+	if err != nil {
+		err = fmt.Errorf("create pid and mount namespaces: %w; inside a container, lfbatch needs --privileged", err)
+	}
+	return code, err
 }
 
-// scopeCommand asks for a cgroup of our own. systemd's default limit on its tasks may be only a few thousand.
-func scopeCommand(systemdRun string) []string {
-	argv := []string{systemdRun, "--quiet", "--scope", "--collect", "-p", "Delegate=yes", "-p", "TasksMax=infinity"}
+// scopeCommand runs this program again in a cgroup of its own. It is nil if there is no systemd to ask, or it was asked.
+func scopeCommand(home cgroup.Group) *exec.Cmd {
+	_, bootErr := os.Stat("/run/systemd/system")
+	systemdRun, lookErr := exec.LookPath("systemd-run")
+	self, selfErr := os.Executable()
+	if errors.Join(bootErr, lookErr, selfErr) != nil || os.Getenv(scopeVariable) != "" {
+		return nil
+	}
+	argv := []string{systemdRun, "--quiet", "--scope", "--collect"}
+	for _, property := range home.ScopeProperties() {
+		argv = append(argv, "--property="+property)
+	}
 	if slices.ContainsFunc(os.Args, func(arg string) bool { return strings.Contains(arg, "$") }) {
 		// Newer releases fill in variables, or warn that they will. Older ones neither do so nor know this option.
 		const literal = "--expand-environment=no"
@@ -102,23 +116,23 @@ func scopeCommand(systemdRun string) []string {
 			argv = append(argv, literal)
 		}
 	}
-	return argv
+	return &exec.Cmd{
+		Path: systemdRun, Args: slices.Concat(argv, []string{"--", self}, os.Args[1:]), Env: append(os.Environ(), scopeVariable+"=1"),
+		SysProcAttr: &syscall.SysProcAttr{},
+	}
 }
 
-func runIsolated() (code int, err error) {
+// supervise runs a program in this one's place: it gets the streams and signals, and cannot outlive it.
+func supervise(cmd *exec.Cmd) (code int, err error) {
 	// The parent-death signal follows the thread that forked.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
 	defer signal.Stop(signals)
-	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: os.Args, Env: append(os.Environ(), insideVariable+"=1"),
-		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
-		SysProcAttr: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL},
-	}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr.Pdeathsig = os.Stdin, os.Stdout, os.Stderr, unix.SIGKILL
 	if err := cmd.Start(); err != nil {
-		return 0, fmt.Errorf("create pid and mount namespaces: %w; inside a container, lfbatch needs --privileged", err)
+		return 0, err
 	}
 	go func() {
 		for s := range signals {

@@ -5,7 +5,8 @@ set -euo pipefail
 dir=$1
 
 suite=trixie
-packages=(linux-image-cloud-amd64 systemd-sysv dbus kmod python3 gcc libc6-dev git procps postgresql)
+packages=(linux-image-cloud-amd64 systemd-sysv dbus kmod python3 gcc libc6-dev git procps postgresql sudo
+	slurmd slurmctld slurm-client munge iproute2)
 
 # shellcheck disable=SC2016 # the variable is apt's
 mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' 'Component: main' | sed -n 1p)

@@ -8,7 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // On v2, only a cgroup without processes can hand the memory controller to its children. So lfbatch moves itself
@@ -40,34 +43,68 @@ func (g Group) Delegate() error {
 	}
 	if err := write(g.Unified, "cgroup.subtree_control", "+memory"); err != nil {
 		return fmt.Errorf("the cgroup %s cannot give its children the memory controller (%w): start lfbatch alone in a "+
-			"cgroup that has it, as `systemd-run --scope -p Delegate=yes lfbatch ...` does", g.Unified, err)
+			"cgroup that has it, or in a container with a cgroup namespace of its own", g.Unified, err)
 	}
 	return nil
 }
 
-// Crowded says whether other processes in the cgroup keep Vacate from working.
-func (g Group) Crowded() bool {
-	if _, err := os.Stat(filepath.Join(g.Unified, "cgroup.type")); err != nil {
-		return false // the root cgroup, which has no such file, may delegate while it has processes
-	}
+// Granted says whether systemd has delegated this very cgroup, and no other process is in it.
+func (g Group) Granted() bool {
+	_, err := unix.Getxattr(g.Unified, "trusted.delegate", nil)
 	pids, _ := g.Processes()
-	return len(pids) > 1
+	return err == nil && len(pids) == 1
 }
 
-// Vacate moves this process into a leaf and delegates. undo puts everything back.
+func exists(dir, name string) bool {
+	_, err := os.Stat(filepath.Join(dir, name))
+	return err == nil
+}
+
+// Vacate moves this process into a leaf and delegates, unless the cgroup does so by itself. At the top of a container,
+// where nothing else manages cgroups, the other processes move too, and stay under the same limits. Each run holds a
+// shared lock, so that only the last undo puts everything back.
 func (g Group) Vacate() (undo func(), err error) {
-	leaf := g.Child(leafName)
-	if err := leaf.Create(); err != nil {
+	dir, err := os.Open(g.Unified)
+	if err != nil {
 		return nil, err
 	}
-	undo = func() {
-		_ = write(g.Unified, "cgroup.subtree_control", "-memory -pids -cpu")
-		_ = write(g.Unified, "cgroup.procs", "0")
-		_ = leaf.Remove()
+	if err := unix.Flock(int(dir.Fd()), unix.LOCK_SH); err != nil || (g.Delegates() && !exists(g.Unified, leafName)) {
+		return func() {}, errors.Join(err, dir.Close())
 	}
-	if err := errors.Join(write(leaf.Unified, "cgroup.procs", "0"), g.Delegate()); err != nil {
+	leaf := g.Child(leafName)
+	undo = func() {
+		defer dir.Close()
+		if unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil && write(g.Unified, "cgroup.subtree_control", "-memory -pids -cpu") == nil {
+			_ = leaf.moveAll(g)
+			_ = unix.Rmdir(leaf.Unified)
+		}
+	}
+	if err = os.MkdirAll(leaf.Unified, 0o755); err == nil {
+		err = write(leaf.Unified, "cgroup.procs", "0")
+	}
+	// The machine's own root has no type, and may delegate while it has processes.
+	if err == nil && !exists(filepath.Dir(g.Unified), "cgroup.procs") && exists(g.Unified, "cgroup.type") {
+		err = g.moveAll(leaf)
+	}
+	if err = errors.Join(err, g.Delegate()); err != nil {
 		undo()
 		return nil, err
 	}
 	return undo, nil
+}
+
+// moveAll looks more than once, since a process may fork before it is moved.
+func (g Group) moveAll(to Group) error {
+	for range 100 {
+		pids, err := g.Processes()
+		if pids = slices.DeleteFunc(pids, func(pid int) bool { return pid == 0 }); len(pids) == 0 {
+			return err
+		}
+		for _, pid := range pids {
+			if err := write(to.Unified, "cgroup.procs", strconv.Itoa(pid)); err != nil && !errors.Is(err, unix.ESRCH) {
+				return err
+			}
+		}
+	}
+	return nil
 }
