@@ -177,10 +177,8 @@ func (d *dump) whileFrozen() (err error) {
 	if err != nil {
 		return err
 	}
-	for _, inode := range facts.UDP {
-		if procfs.HasDatagrams(d.initPid, inode) {
-			return blameHolder(d.tree, socketName(inode), obstacle{"a UDP socket with unread datagrams", readRemedy})
-		}
+	if err := d.checkRestorable(facts); err != nil {
+		return err
 	}
 	d.image.zombies = facts.Zombies
 	if !d.template.copyRestore {
@@ -205,6 +203,21 @@ func (d *dump) whileFrozen() (err error) {
 	if d.hidesPages() {
 		// When CRIU lets go, the processes pass from its stop into this one without running an instruction.
 		return d.cgroup.Freeze()
+	}
+	return nil
+}
+
+// checkRestorable finds what CRIU dumps without complaint, and then drops or cannot restore.
+func (d *dump) checkRestorable(facts criu.Facts) error {
+	for _, inode := range facts.UDP {
+		if procfs.HasDatagrams(d.initPid, inode) {
+			return blameHolder(d.tree, socketName(inode), obstacle{"a UDP socket with unread datagrams", readRemedy})
+		}
+	}
+	for _, p := range d.tree {
+		if procfs.RunsFromMemfd(p.Pid) {
+			return obstacle{"its program in a memfd", "start it from a file"}.in(p)
+		}
 	}
 	return nil
 }

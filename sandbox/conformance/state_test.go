@@ -66,6 +66,7 @@ func TestWhatCannotBeForked(t *testing.T) {
 	}{
 		"connection": {connection, regexp.QuoteMeta(outside.Addr().String()), "close"},
 		"filter":     {python(t, "unforkable.py", "filtered"), "seccomp filter", "restore: copy"},
+		"memfd":      {python(t, "unforkable.py", "in_memory"), "memfd", "from a file"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import struct
+import subprocess
 import sys
 
 from native import call
@@ -33,6 +34,15 @@ def filtered():
         os.waitpid(child, 0)
 
     return release
+
+
+def in_memory():
+    program = os.memfd_create("sleep")
+    with open("/bin/sleep", "rb") as file:
+        os.write(program, file.read())
+    os.symlink(f"/proc/self/fd/{program}", "/tmp/unforkable")
+    child = subprocess.Popen(["/tmp/unforkable", "1h"], pass_fds=[program])
+    return lambda: (child.kill(), child.wait())
 
 
 class Holder:

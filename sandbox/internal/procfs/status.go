@@ -61,6 +61,12 @@ func Descriptors(pid int) map[string]string {
 	return targets
 }
 
+// RunsFromMemfd says whether a process was started from a file that has only ever been in memory.
+func RunsFromMemfd(pid int) bool {
+	program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
+	return strings.HasPrefix(program, "/memfd:")
+}
+
 // HasTerminalOutput says whether a process holds the master of a terminal that has output waiting to be read.
 func HasTerminalOutput(pid int) bool {
 	process, err := unix.PidfdOpen(pid, 0)
