@@ -39,7 +39,7 @@ func (s *server) create(ctx context.Context, _ target, request client.CreateRequ
 
 func (s *server) boot(ctx context.Context, b *box, base sandbox.Base) (c *sandbox.Container, err error) {
 	began := time.Now()
-	if b.template, err = s.engine.Prepare(ctx, base, nil); err != nil {
+	if b.template, err = s.engine.Prepare(ctx, base, s.log.Writer()); err != nil {
 		return nil, err
 	}
 	if c, err = s.engine.Start(context.WithoutCancel(ctx), b.template, b.launch()); err != nil {
