@@ -39,9 +39,10 @@ func search(b *bench) []figure {
 	}
 }
 
+const clientTrials = 3
+
 // client compares forks through the daemon and Python with the runner's, of the same heap.
 func client(b *bench) []figure {
-	runner := b.job("single").nodes.where("group", "idle").column("restore_ms")
 	socket := filepath.Join(b.dir, "socket")
 	daemon := b.command(lfbatch, "serve", "--socket", socket)
 	if b.fail(daemon.Start()); b.err != nil {
@@ -50,16 +51,27 @@ func client(b *bench) []figure {
 	for began := time.Now(); b.command(lfbatch, "sandbox", "status", "--socket", socket).Run() != nil && time.Since(began) < time.Minute; {
 		time.Sleep(50 * time.Millisecond)
 	}
-	var taken struct {
-		Fork   sample `json:"fork_ms"`
-		Answer sample `json:"first_answer_ms"`
+	var forks, outside, ratios, answers sample
+	for range clientTrials {
+		runner := b.job("single").nodes.where("group", "idle").column("restore_ms")
+		var taken struct {
+			Fork    sample `json:"fork_ms"`
+			Restore sample `json:"restore_ms"`
+			Answer  sample `json:"first_answer_ms"`
+		}
+		b.fail(json.Unmarshal(b.output("python3", "bench/workloads/client_forks.py", socket), &taken))
+		forks, answers = append(forks, taken.Fork...), append(answers, taken.Answer...)
+		for i, restore := range taken.Restore {
+			outside = append(outside, taken.Fork[i]-restore)
+		}
+		ratios = append(ratios, taken.Fork.median()/runner.median())
 	}
-	b.fail(json.Unmarshal(b.output("python3", "bench/workloads/client_forks.py", socket), &taken))
 	b.fail(errors.Join(daemon.Process.Signal(os.Interrupt), daemon.Wait()))
 	return []figure{
-		measured("a fork of 256 MiB through Python", millis, taken.Fork...),
-		measured("against the runner's `restore_ms`", times, taken.Fork.median()/runner.median()).atMost(1.2),
-		measured("from asking for 100 forks to a command's answer in each", millis, taken.Answer...),
+		measured("a fork of 256 MiB through Python", millis, forks...),
+		measured("the part of it outside the engine", millis, outside...),
+		measured("a fork against the runner's `restore_ms`", times, ratios...).atMost(1.2),
+		measured("from asking for 100 forks to a command's answer in each", millis, answers...),
 	}
 }
 
