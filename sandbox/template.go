@@ -78,6 +78,9 @@ func (e *Engine) Prepare(ctx context.Context, base Base, progress io.Writer) (*T
 	return t, nil
 }
 
+// ErrNoImage marks an image that its registry does not have, or will not give to this user.
+var ErrNoImage = ociimage.ErrRefused
+
 func (e *Engine) loadImage(ctx context.Context, ref string, progress io.Writer) (loaded ociimage.Image, err error) {
 	dir, isDir := strings.CutPrefix(ref, "dir:")
 	switch {

@@ -126,6 +126,8 @@ func classify(err error) *client.Error {
 		code = refusal.Code
 	} else if errors.Is(err, sandbox.ErrWorkload) || errors.Is(err, sandbox.ErrOutOfMemory) {
 		code = client.Workload
+	} else if errors.Is(err, sandbox.ErrNoImage) {
+		code = client.Invalid
 	}
 	return &client.Error{Code: code, Message: err.Error()}
 }

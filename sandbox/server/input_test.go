@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -23,6 +25,8 @@ func TestBadInput(t *testing.T) {
 	d.create("up")
 	must(d.Stop(d.ctx, d.create("down").ID))
 	must(d.Freeze(d.ctx, d.create("cold-1").ID))
+	registry := httptest.NewServer(http.NotFoundHandler())
+	defer registry.Close()
 	for _, c := range []struct {
 		request, body string
 		status        int
@@ -39,6 +43,7 @@ func TestBadInput(t *testing.T) {
 		{"POST ", `{"image": "host"} {}`, 400, "follows"},
 		{"POST ", `{"imago": "host"}`, 400, `unknown field "imago"`},
 		{"POST ", `{"image": "Bad Image!"}`, 400, "is not an image"},
+		{"POST ", fmt.Sprintf(`{"image": "%s/typo"}`, registry.Listener.Addr()), 400, "check the name"},
 		{"POST ", `{"image": "dir:here"}`, 400, "absolute"},
 		{"POST ", `{"image": "host", "files": [{"host": "/no/such", "container": "/a"}]}`, 400, "/no/such"},
 		{"POST ", `{"image": "host", "network": "lan"}`, 400, "none or host"},

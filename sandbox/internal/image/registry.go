@@ -101,6 +101,9 @@ func unreachable(err error) bool {
 	return network && !local
 }
 
+// ErrRefused marks an image that its registry does not have, or keeps from us.
+var ErrRefused = errors.New("the registry refuses it")
+
 func explain(err error, reference name.Reference) error {
 	registry := reference.Context().RegistryStr()
 	if unreachable(err) {
@@ -109,10 +112,10 @@ func explain(err error, reference name.Reference) error {
 	if answer, ok := errors.AsType[*transport.Error](err); ok {
 		switch answer.StatusCode {
 		case http.StatusUnauthorized, http.StatusForbidden:
-			return fmt.Errorf("%w: check the name, or `docker login %s` (under sudo, set DOCKER_CONFIG to your ~/.docker)",
-				err, registry)
+			return fmt.Errorf("%w: %w: check the name, or `docker login %s` (under sudo, set DOCKER_CONFIG to your ~/.docker)",
+				ErrRefused, err, registry)
 		case http.StatusNotFound:
-			return fmt.Errorf("%w: check the name and the tag", err)
+			return fmt.Errorf("%w: %w: check the name and the tag", ErrRefused, err)
 		}
 	}
 	return err
