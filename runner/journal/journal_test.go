@@ -176,6 +176,23 @@ func TestCreateOverwritesNothing(t *testing.T) {
 	}
 }
 
+func TestAStartThatWasKilledIsMadeAgain(t *testing.T) {
+	dir := t.TempDir()
+	w, err := Create(dir, Meta{}, []byte("job"))
+	check(t, err)
+	long := time.Now().Add(-time.Hour)
+	check(t, errors.Join(w.Close(), os.Remove(filepath.Join(dir, metaFile)), os.Chtimes(filepath.Join(dir, journalFile), long, long)))
+	if _, err := Create(dir, Meta{}, []byte("another job")); !errors.Is(err, ErrOccupied) {
+		t.Errorf("another job: %v", err)
+	}
+	w, err = Create(dir, Meta{}, []byte("job"))
+	check(t, err)
+	check(t, w.Close())
+	if !IsRun(dir) {
+		t.Error("the folder holds no run")
+	}
+}
+
 func TestEveryNodeHasItsOwnFiles(t *testing.T) {
 	dir, w := create(t)
 	deep := "root" + strings.Repeat("/a-long-group-name-10", 1000)

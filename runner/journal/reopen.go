@@ -38,6 +38,33 @@ func Reopen(dir string) (*Writer, error) {
 	return w, nil
 }
 
+// clearFalseStart undoes a Create of the same job that was killed before it wrote run.json. Nothing had run, and it
+// can be neither resumed nor left in the way. What this cannot remove, claim reports.
+func clearFalseStart(dir string, job []byte) {
+	path := filepath.Join(dir, journalFile)
+	file, err := os.Open(path)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	opened, err := file.Stat()
+	if err != nil || opened.Size() > 0 || IsRun(dir) {
+		return
+	}
+	// A Create that is alive locks its journal a moment after making it.
+	time.Sleep(min(lockPatience-time.Since(opened.ModTime()), lockPatience))
+	if lock(file) != nil || IsRun(dir) {
+		return
+	}
+	current, _ := os.Lstat(path)
+	written, _ := ReadJob(dir)
+	if os.SameFile(opened, current) && bytes.HasPrefix(job, written) {
+		for _, name := range []string{jobFile, logsDir, artifactsDir, journalFile} {
+			_ = os.Remove(filepath.Join(dir, name))
+		}
+	}
+}
+
 // lock marks the journal as being written until it is closed, which the kernel does however the writer ends.
 func lock(file *os.File) error {
 	for deadline := time.Now().Add(lockPatience); ; time.Sleep(20 * time.Millisecond) {

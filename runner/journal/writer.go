@@ -26,6 +26,7 @@ type Writer struct {
 // Create starts a run in dir, which it makes if need be. job is the job file as run. It fails with ErrOccupied
 // rather than overwrite anything.
 func Create(dir string, meta Meta, job []byte) (*Writer, error) {
+	clearFalseStart(dir, job)
 	made, err := claim(dir)
 	if err != nil {
 		return nil, err
