@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"runtime"
 	"slices"
 	"syscall"
 	"time"
@@ -59,11 +60,13 @@ func (b *bench) runAll(only string) error {
 		if !wanted.MatchString(each.name) || b.ctx.Err() != nil {
 			continue
 		}
-		start := time.Now()
+		start, stolenBefore := time.Now(), stolenSeconds()
 		b.err = nil
 		figures := each.run(b)
 		if b.err == nil {
-			fmt.Printf("\n%s (%.0f s)\n", each.name, time.Since(start).Seconds())
+			took := time.Since(start).Seconds()
+			fmt.Printf("\n%s (%.0f s, %.0f%% of processor time stolen)\n", each.name, took,
+				100*(stolenSeconds()-stolenBefore)/took/float64(runtime.NumCPU()))
 			printFigures(figures)
 			missed += len(slices.DeleteFunc(slices.Clone(figures), func(f figure) bool { return !f.missed() }))
 			b.publishFigures(each.name, figures)

@@ -101,6 +101,17 @@ func childOf(pid int) int {
 	return 0
 }
 
+// stolenSeconds is how long a virtual machine's host has kept its processors waiting. That disturbs every timing.
+func stolenSeconds() float64 {
+	const column, ticksPerSecond = 8, 100
+	text, _ := os.ReadFile("/proc/stat")
+	var ticks float64
+	if words := strings.Fields(string(text)); len(words) > column {
+		ticks, _ = strconv.ParseFloat(words[column], 64)
+	}
+	return ticks / ticksPerSecond
+}
+
 // fields reads lines of a key and a number, with kB as bytes.
 func fields(path string) map[string]float64 {
 	text, _ := os.ReadFile(path)

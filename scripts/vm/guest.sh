@@ -7,7 +7,7 @@ failed=0
 
 # Those that depend most on the kernel and on cgroups. An emulator is too slow for all.
 engine_tests=(ForksHaveTheirParentsState ClosingFrees MemoryCallsAct LiveSnapshotsAreOfOneInstant EachOverrun TheCPULimit
-	ALiveSnapshotPushes CommandsRunAsTheirUser AFaultAtAnyStep)
+	ALiveSnapshotPushes CommandsRunAsTheirUser AFaultAtAnyStep ACRIUThatDies)
 job_scripts=(counter daemon leftovers limits)
 
 # run PACKAGE PATTERN [FLAG...] runs the tests that match, one at a time, and shows their log if any fails.
@@ -42,7 +42,7 @@ if [[ -s instead.sh ]]; then
 else
 	scripts sandbox/guest TestScripts sandbox/guest/testdata/*.txtar
 	for name in "${engine_tests[@]}"; do
-		run sandbox "^Test$name" -seeds=1 -checkpoints=4
+		run sandbox "^Test$name" -seeds=1 -checkpoints=4 -hang-timeout=10s
 	done
 	scripts cmd/lfbatch TestScripts/run "${job_scripts[@]}"
 fi
