@@ -140,7 +140,9 @@ func TestACRIUThatDiesOrHangsIsAFaultAndLeaksNothing(t *testing.T) {
 			for signal, cause := range map[unix.Signal]string{unix.SIGKILL: "ended without an answer", unix.SIGSTOP: "did not finish within"} {
 				source := fork(t, s)
 				source.helpersGone()
-				e.tool.timeout = *hangTimeout
+				if signal == unix.SIGSTOP {
+					e.tool.timeout = *hangTimeout
+				}
 				stop := fault.Inject(func(label string) error {
 					if label == "answer CRIU at "+moment {
 						signalCRIU(e, signal)
