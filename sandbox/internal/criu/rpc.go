@@ -195,7 +195,7 @@ func (w *Worker) call(ctx context.Context, request *rpc.CriuReq, notify Notify) 
 			if launchErr := w.helper.AwaitExec(ctx); launchErr != nil {
 				return nil, launchErr
 			}
-			return nil, fmt.Errorf("%w (%w)", ErrGone, err)
+			return nil, errors.Join(fmt.Errorf("%w (%w)", ErrGone, err), objection)
 		case objection != nil:
 			return nil, objection
 		case response.GetType() == rpc.CriuReqType_NOTIFY:
