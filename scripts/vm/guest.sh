@@ -13,7 +13,7 @@ job_scripts=(counter daemon leftovers limits)
 # run PACKAGE PATTERN [FLAG...] runs the tests that match, one at a time, and shows their log if any fails.
 run() {
 	if (cd "$1" && ./test -test.v -test.parallel=1 -test.run "$2" "${@:3}") &>/tmp/test.log && ! grep -q 'no tests to run' /tmp/test.log; then
-		grep -e '--- ' /tmp/test.log | grep -Ev 'TestScripts(/run)? '
+		grep -Ee '--- (PASS|SKIP)' /tmp/test.log | grep -Ev 'TestScripts(/run)? '
 	else
 		cat /tmp/test.log
 		failed=1
