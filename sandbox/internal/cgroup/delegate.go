@@ -32,8 +32,7 @@ func (g Group) Delegates() bool {
 	if g.Memory != "" {
 		return true
 	}
-	enabled, _ := os.ReadFile(filepath.Join(g.Unified, "cgroup.subtree_control"))
-	return slices.Contains(strings.Fields(string(enabled)), "memory")
+	return slices.Contains(strings.Fields(readText(g.Unified, "cgroup.subtree_control")), "memory")
 }
 
 // Delegate gives the cgroup's children the memory controller.
@@ -53,11 +52,6 @@ func (g Group) Granted() bool {
 	_, err := unix.Getxattr(g.Unified, "trusted.delegate", nil)
 	pids, _ := g.Processes()
 	return err == nil && len(pids) == 1
-}
-
-func exists(dir, name string) bool {
-	_, err := os.Stat(filepath.Join(dir, name))
-	return err == nil
 }
 
 // Vacate moves this process into a leaf and delegates, unless the cgroup does so by itself. At the top of a container,

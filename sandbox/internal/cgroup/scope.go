@@ -5,9 +5,7 @@ package cgroup
 import (
 	"fmt"
 	"math"
-	"os"
 	"path/filepath"
-	"strings"
 )
 
 // ScopeProperties describes, to systemd, a delegated scope that is bound as tightly as this v2 cgroup and its ancestors.
@@ -16,8 +14,8 @@ func (g Group) ScopeProperties() []string {
 	memory, swap, cpus, cores := math.Inf(1), math.Inf(1), math.Inf(1), ""
 	for dir := g.Unified; exists(dir, "cgroup.procs"); dir = filepath.Dir(dir) {
 		memory, swap, cpus = min(memory, bound(dir, "memory.max")), min(swap, bound(dir, "memory.swap.max")), min(cpus, bound(dir, "cpu.max"))
-		if cores == "" && text(dir, "cpuset.cpus") != "" {
-			cores = text(dir, "cpuset.cpus.effective")
+		if cores == "" && readText(dir, "cpuset.cpus") != "" {
+			cores = readText(dir, "cpuset.cpus.effective")
 		}
 	}
 	properties := []string{"Delegate=yes", "TasksMax=infinity"}
@@ -35,14 +33,9 @@ func (g Group) ScopeProperties() []string {
 	return properties
 }
 
-func text(dir, name string) string {
-	content, _ := os.ReadFile(filepath.Join(dir, name))
-	return strings.TrimSpace(string(content))
-}
-
 // bound reads a limit, divided by its period if it has one. "max" and an absent file are no limit.
 func bound(dir, name string) float64 {
 	limit, period := math.Inf(1), 1.0
-	_, _ = fmt.Sscan(text(dir, name), &limit, &period)
+	_, _ = fmt.Sscan(readText(dir, name), &limit, &period)
 	return limit / period
 }
